@@ -1,0 +1,26 @@
+"""Nothing that a release offered may disappear or change. Additions pass."""
+
+import pytest
+
+from tests.release import record
+
+
+@pytest.fixture(scope="module")
+def observed(tmp_path_factory):
+    return record.observe_surface(tmp_path_factory.mktemp("surface"))
+
+
+@pytest.mark.parametrize("release", record.RELEASES)
+def test_the_released_surface_still_holds(release, observed):
+    broken = [
+        f"{section}: {fact}: was {value!r}, is {observed[section].get(fact, 'gone')!r}"
+        for section, facts in record.read(release, "surface.json").items()
+        for fact, value in facts.items()
+        if observed[section].get(fact, "gone") != value
+    ]
+    assert not broken, "\n".join(broken)
+
+
+def test_the_first_release_is_on_record():
+    """With no record, the tests of this folder would be skipped, not failed."""
+    assert "09ee873" in record.RELEASES
