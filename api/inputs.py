@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from fetcher.errors import InvalidManifest, InvalidRequest
+from fetcher.formats.objects import OCM_GROUP, group_of
 from fetcher.models import Manifest
-from fetcher.objects import OCM_GROUP, group_of
 from fetcher.render.plain import render_file
 from fetcher.settings import Settings
 

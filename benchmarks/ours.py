@@ -15,8 +15,8 @@ import orjson
 
 from benchmarks.contender import IN_FLIGHT, KUBE_VERSION, Call, Wanted, WrongAnswer, comparable
 from benchmarks.usage import Usage
+from fetcher.formats.objects import OCM_GROUP
 from fetcher.models import Manifest
-from fetcher.objects import OCM_GROUP
 from tests.support import programs
 from tests.support.objects import request
 from tests.support.service import Service

@@ -15,8 +15,8 @@ from controller.ownership import Owner
 from controller.refusals import explain
 from controller.subscription import annotations_of
 from controller.waiting import despite_conflicts, poll, time_limit, unless
+from fetcher.formats.objects import HOSTING_SUBSCRIPTION, json_digest
 from fetcher.models import Manifest, Resource
-from fetcher.objects import HOSTING_SUBSCRIPTION, json_digest
 
 _CRD_SECONDS = 60
 

@@ -13,8 +13,8 @@ from controller.ledger import Ledger
 from controller.reporter import Reporter
 from controller.subscription import annotations_of
 from controller.waiting import time_limit, unless
+from fetcher.formats.objects import OCM_GROUP
 from fetcher.models import Hook, Manifest
-from fetcher.objects import OCM_GROUP
 
 HOOK_FAILED = "HookFailed"
 DELETE_EVENTS = frozenset({"pre-delete", "post-delete"})

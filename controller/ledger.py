@@ -19,8 +19,8 @@ from controller.inventory import FORMAT, DeleteHooks, Inventory
 from controller.kube.api import ApiError, ignoring
 from controller.kube.kinds import CONFIG_MAP, NAMESPACE, SECRET, Kind
 from controller.shared import Shared
+from fetcher.formats.objects import OCM_GROUP
 from fetcher.models import Hook, Manifest
-from fetcher.objects import OCM_GROUP
 
 Record = TypeVar("Record", Inventory, DeleteHooks)
 

@@ -9,8 +9,8 @@ from controller.kube import fields
 from controller.kube.kinds import ObjectId
 from controller.shared import Shared
 from controller.subscription import Subscription, annotations_of
+from fetcher.formats.objects import HOSTING_SUBSCRIPTION, RECONCILE_OPTION
 from fetcher.models import Hook, Manifest, Resource
-from fetcher.objects import HOSTING_SUBSCRIPTION, RECONCILE_OPTION
 
 _RELEASE_NAME = "meta.helm.sh/release-name"
 _RELEASE_NAMESPACE = "meta.helm.sh/release-namespace"

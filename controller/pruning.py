@@ -9,7 +9,7 @@ from controller.kube.kinds import CRD, NAMESPACE, SUBSCRIPTION, ObjectId
 from controller.ledger import Ledger
 from controller.reporter import Reporter
 from controller.subscription import annotations_of
-from fetcher.objects import DO_NOT_DELETE, is_true, object_id
+from fetcher.formats.objects import DO_NOT_DELETE, is_true, object_id
 
 
 def goes_last(entry: Entry) -> bool:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from controller.kube.kinds import SUBSCRIPTION
 from controller.kube.mirror import Key
+from fetcher.formats.objects import OCM_GROUP
 from fetcher.models import Manifest
-from fetcher.objects import OCM_GROUP
 
 FINALIZER = f"{OCM_GROUP}/channel-fetcher"
 MANUAL_REFRESH = f"{OCM_GROUP}/manual-refresh-time"

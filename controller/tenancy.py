@@ -16,8 +16,14 @@ from controller.subscription import (
     annotations_of,
     labels_of,
 )
+from fetcher.formats.objects import (
+    HOSTING_SUBSCRIPTION,
+    OCM_GROUP,
+    PAUSE_LABEL,
+    json_digest,
+    object_id,
+)
 from fetcher.models import Manifest
-from fetcher.objects import HOSTING_SUBSCRIPTION, OCM_GROUP, PAUSE_LABEL, json_digest, object_id
 
 
 async def has_cluster_admin(shared: Shared, subscription: Subscription) -> bool:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from controller.kube.kinds import SECRET, ObjectId
+from fetcher.formats.objects import json_digest, locate, pointer_to
 from fetcher.models import Hook, Manifest, Resource
-from fetcher.objects import json_digest, locate, pointer_to
 
 R = TypeVar("R", bound=Resource)
 

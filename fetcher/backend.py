@@ -13,11 +13,10 @@ from typing import Any, Literal, Protocol
 from pydantic import SecretStr
 
 from fetcher.cache.disk import DiskCache
-from fetcher.labels import LabelSelector
+from fetcher.formats.objects import LabelSelector, json_digest
+from fetcher.formats.urls import origin_of, without_secrets
 from fetcher.models import Notice
-from fetcher.objects import json_digest
 from fetcher.settings import Settings
-from fetcher.urls import origin_of, without_secrets
 
 ENTRY_POINT_GROUP = "channel_fetcher.backends"
 

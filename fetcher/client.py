@@ -8,8 +8,8 @@ import orjson
 import requests
 
 from fetcher.errors import BY_CODE, FetcherError, ServiceUnreachable
+from fetcher.formats.urls import without_secrets
 from fetcher.models import Problem, ResolveRequest, ResolveResponse
-from fetcher.urls import without_secrets
 
 
 class Client:

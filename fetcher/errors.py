@@ -3,8 +3,8 @@
 import re
 from typing import ClassVar
 
+from fetcher.formats.objects import encodable
 from fetcher.models import Problem
-from fetcher.objects import encodable
 
 
 class FetcherError(Exception):

@@ -4,7 +4,10 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.servers.git import GitServer
+from tests.support.programs import ROOT
 from tests.support.service import Service
+from tests.support.sources import KINDS, Source
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
@@ -28,3 +31,25 @@ def service(tmp_path_factory):
     """A service that tests share. Its render cache may hold what another test rendered."""
     with Service(tmp_path_factory.mktemp("service"), fetch_attempts=1) as shared:
         yield shared
+
+
+@pytest.fixture
+def git(start):
+    return start(GitServer)
+
+
+@pytest.fixture(params=KINDS)
+def source(request, start):
+    """Each kind of private source, holding `one`."""
+    made = Source(start, request.param)
+    made.publish("one")
+    return made
+
+
+@pytest.fixture(scope="session")
+def offline(tmp_path_factory):
+    """A service for made-up URLs. It allows none of them, and could not reach one if it did."""
+    env = {"PYTHONPATH": str(ROOT / "tests/support/offline")}
+    settings = {"allowed_sources": "http://only.test", "webhook_secret": "s"}
+    with Service(tmp_path_factory.mktemp("offline"), env, **settings) as started:
+        yield started

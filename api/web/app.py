@@ -19,7 +19,7 @@ from api.web.auth import Tokens
 from api.web.exchange import Disconnected, Exchange, Reply, problem
 from api.web.routes import Routes
 from fetcher.errors import FetcherError, InternalError, MethodNotAllowed, RouteNotFound
-from fetcher.resolver import Resolver
+from fetcher.service.resolver import Resolver
 
 _PLAIN_PATHS = ("/healthz", "/readyz", "/metrics", "/openapi.json", "/docs")
 _CALLER_GONE = 499

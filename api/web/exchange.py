@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope
 
 from fetcher.errors import FetcherError, InvalidRequest, RequestTooLarge, Unauthenticated
 from fetcher.settings import Settings
-from fetcher.visit import Trace
+from fetcher.sources.session import Trace
 
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
 _BODY_PAUSE_SECONDS = 60

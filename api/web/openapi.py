@@ -6,10 +6,10 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from api.web.routes import CLUSTER_QUERY_FIELDS, QUERY_FIELDS
-from fetcher import yamlio
 from fetcher.errors import BY_CODE, FetcherError
+from fetcher.formats import yamlio
+from fetcher.formats.objects import OCM_GROUP
 from fetcher.models import Problem, ResolveRequest, ResolveResponse
-from fetcher.objects import OCM_GROUP
 
 _SCHEMAS = "#/components/schemas/"
 _NOT_OF_RESOLVE = ("ServiceUnreachable", "RouteNotFound", "MethodNotAllowed")

@@ -12,7 +12,7 @@ from api.web.auth import Tokens
 from api.web.exchange import Exchange, Reply
 from api.web.webhook import pushed_repositories
 from fetcher.errors import InvalidRequest, RouteNotFound
-from fetcher.resolver import Resolver
+from fetcher.service.resolver import Resolver
 
 QUERY_FIELDS = (
     "clusterAdmin",

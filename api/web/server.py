@@ -13,7 +13,7 @@ from api import logs
 from api.web.app import Gate
 from api.web.auth import Tokens
 from fetcher.errors import InvalidRequest
-from fetcher.resolver import Resolver
+from fetcher.service.resolver import Resolver
 from fetcher.settings import Settings
 
 # Longer than the idle time of common clients and proxies, so that they close first.

@@ -8,7 +8,7 @@ from urllib.parse import parse_qs
 import orjson
 
 from fetcher.errors import InvalidRequest, Unauthenticated
-from fetcher.urls import repository_key
+from fetcher.formats.urls import repository_key
 
 # GitHub and Gitea, Bitbucket, and older Gitea. Each is an HMAC-SHA256 of the body.
 _SIGNATURE_HEADERS = ("x-hub-signature-256", "x-hub-signature", "x-gitea-signature")

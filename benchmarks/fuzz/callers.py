@@ -12,8 +12,8 @@ from api.web.webhook import pushed_repositories
 from benchmarks.fuzz.target import SETTINGS, Target, joined, parts_of, text_of
 from channels.bucket.location import locate
 from channels.transport import check_allowed
-from fetcher import urls, versions
 from fetcher.errors import FetcherError
+from fetcher.formats import semver, urls
 from fetcher.models import Manifest
 from fetcher.plan import make_plan
 from tests.support.objects import as_yaml, config_map, request, secret
@@ -82,7 +82,7 @@ _REQUEST: Manifest = request(
 
 def _pick_version(data: bytes) -> None:
     constraint, listed = map(text_of, parts_of(data, 2))
-    versions.best(listed.split(), constraint)
+    semver.best(listed.split(), constraint)
 
 
 def _read_url(data: bytes) -> None:

@@ -9,8 +9,8 @@ from benchmarks.fuzz.target import SETTINGS, Target, joined, parts_of, pieces_of
 from channels.helm.index import Index, read_index
 from channels.transport import Deadline
 from channels.transport.documents import Body
-from fetcher import archive, yamlio
 from fetcher.errors import FetcherError
+from fetcher.formats import archive, yamlio
 from fetcher.render import plain
 from fetcher.render.helm.ignore import HelmIgnore
 from fetcher.render.kustomize import remotes

@@ -11,7 +11,7 @@ from channels.bucket.listing import Item, checked
 from channels.transport import Deadline
 from fetcher.backend import Context, MemoryTree, Revision, Selector, Source, Tree
 from fetcher.errors import PathNotFound
-from fetcher.objects import json_digest
+from fetcher.formats.objects import json_digest
 
 if TYPE_CHECKING:
     from channels.bucket.s3 import Bucket, Buckets

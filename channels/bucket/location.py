@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from urllib.parse import SplitResult, parse_qs, urlsplit
 
 from fetcher.errors import InvalidRequest
-from fetcher.urls import origin_of, without_secrets
+from fetcher.formats.urls import origin_of, without_secrets
 
 _BUCKET = re.compile(r"[A-Za-z0-9][\w.-]{0,254}", re.ASCII)
 _REGION = r"[a-z]{2,4}(?:-[a-z]+)+-[0-9]+"

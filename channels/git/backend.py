@@ -27,7 +27,7 @@ from fetcher.errors import (
     SourceNotFound,
     SourceUnreachable,
 )
-from fetcher.urls import origin_of
+from fetcher.formats.urls import origin_of
 
 if TYPE_CHECKING:
     from channels.git.ssh import SshClient

@@ -27,9 +27,9 @@ from channels.git.userkeys import load_key
 from channels.transport import Deadline, check_allowed, connect
 from fetcher.backend import Source
 from fetcher.errors import InvalidRequest, SourceAuthFailed
+from fetcher.formats.urls import split
 from fetcher.models import Notice
 from fetcher.settings import Settings
-from fetcher.urls import split
 
 _CHUNK_BYTES = 1 << 16
 _KEPT_KEYS = 256

@@ -4,9 +4,9 @@ from channels.helm.registry import Registries
 from channels.helm.release import Release
 from channels.helm.repository import Repositories
 from channels.transport import Deadline, Http
-from fetcher.archive import unpack
 from fetcher.backend import Context, MemoryTree, Revision, RevisionGone, Selector, Source, Tree
 from fetcher.errors import ChartNotFound, InvalidRequest, VerificationFailed
+from fetcher.formats.archive import unpack
 
 
 class HelmBackend:

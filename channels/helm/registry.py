@@ -18,9 +18,9 @@ from channels.helm.release import Release, bare, has_keywords, no_match, texts
 from channels.transport import Deadline, Http, Response
 from fetcher.backend import Selector, Source
 from fetcher.errors import ChartNotFound, InvalidRequest, SourceInvalid, VerificationFailed
+from fetcher.formats.semver import Version, best
+from fetcher.formats.urls import origin_of
 from fetcher.settings import Settings
-from fetcher.urls import origin_of
-from fetcher.versions import Version, best
 
 _CHART_LAYERS = ("application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/tar+gzip")
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")

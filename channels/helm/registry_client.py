@@ -14,8 +14,8 @@ from cachetools import TTLCache
 from channels.transport import Deadline, Http, Response, login_of
 from fetcher.backend import Source
 from fetcher.errors import InvalidRequest, SourceAuthFailed, SourceInvalid
-from fetcher.objects import is_true
-from fetcher.urls import origin_of
+from fetcher.formats.objects import is_true
+from fetcher.formats.urls import origin_of
 
 # The shortest life that the protocol gives a token. A revoked password is noticed within it.
 _LOGIN_SECONDS = 60

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from channels.transport import Deadline
 from fetcher.backend import Selector
 from fetcher.errors import ChartNotFound, VerificationFailed
-from fetcher.versions import Version
+from fetcher.formats.semver import Version
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,9 @@ from fetcher.errors import (
     SourceUnreachable,
     VerificationFailed,
 )
+from fetcher.formats.semver import best
+from fetcher.formats.urls import origin_of
 from fetcher.settings import Settings
-from fetcher.urls import origin_of
-from fetcher.versions import best
 
 
 class Repositories:

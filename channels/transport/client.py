@@ -21,8 +21,8 @@ from channels.transport.route import Route
 from channels.transport.tls import Trust
 from fetcher.backend import Source
 from fetcher.errors import InvalidRequest, SourceInvalid
+from fetcher.formats.urls import origin_of, without_secrets
 from fetcher.settings import Settings
-from fetcher.urls import origin_of, without_secrets
 
 _MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)

@@ -13,10 +13,10 @@ from cachetools import LRUCache, TTLCache
 from channels.transport.client import Http
 from channels.transport.deadline import Deadline
 from channels.transport.response import Response
-from channels.transport.turns import Turns
+from channels.transport.singleflight import Turns
 from fetcher.backend import Source
+from fetcher.formats.urls import without_secrets
 from fetcher.settings import Settings
-from fetcher.urls import without_secrets
 
 T = TypeVar("T")
 

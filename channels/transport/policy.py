@@ -10,8 +10,8 @@ from urllib.parse import unquote
 
 from channels.transport.deadline import Deadline
 from fetcher.errors import SourceNotAllowed, SourceUnreachable
+from fetcher.formats.urls import origin_of, split, without_secrets
 from fetcher.settings import Settings
-from fetcher.urls import origin_of, split, without_secrets
 
 # Short, so that a dead address leaves time for the next one, or for the secondary channel.
 _CONNECT_SECONDS = 10

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 from urllib.parse import quote
 
 from controller.failures import Failure
-from fetcher.objects import OCM_GROUP
+from fetcher.formats.objects import OCM_GROUP
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from fetcher.errors import InvalidRequest, NamespaceNotAllowed
+from fetcher.formats.objects import is_true
+from fetcher.formats.semver import Constraint
 from fetcher.models import Cluster, Manifest, Notice, ResolveRequest
-from fetcher.objects import is_true
 from fetcher.plan.ocm import Override, Subscription, parse
 from fetcher.plan.packages import (
     Package,
@@ -15,12 +16,11 @@ from fetcher.plan.packages import (
     read_packages,
     release_name,
 )
-from fetcher.plan.routes import Route, route_to
 from fetcher.plan.schedule import Timetable, read_timetable
 from fetcher.plan.supplied import Supplied
+from fetcher.plan.targets import Route, route_to
 from fetcher.render.job import Release
 from fetcher.settings import Settings
-from fetcher.versions import Constraint
 
 _EVERY_KUSTOMIZATION = "kustomization"
 

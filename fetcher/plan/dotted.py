@@ -6,8 +6,8 @@ from functools import reduce
 from typing import Any
 
 from fetcher.errors import InvalidRequest
+from fetcher.formats.objects import pointer_to
 from fetcher.models import Manifest
-from fetcher.objects import pointer_to
 
 _MAX_STEPS = 32
 

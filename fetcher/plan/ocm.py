@@ -5,9 +5,8 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from fetcher.errors import InvalidRequest
-from fetcher.labels import LabelSelector, Operator, Requirement
+from fetcher.formats.objects import OCM_GROUP, LabelSelector, Operator, Requirement
 from fetcher.models import WireModel
-from fetcher.objects import OCM_GROUP
 
 Name = Annotated[str, Field(min_length=1)]
 Model = TypeVar("Model", bound=WireModel)

@@ -6,8 +6,8 @@ from typing import Any
 
 import orjson
 
-from fetcher import yamlio
 from fetcher.errors import InvalidManifest, InvalidRequest, MissingReference
+from fetcher.formats import yamlio
 from fetcher.models import Manifest, Notice
 from fetcher.plan.dotted import set_path
 from fetcher.plan.ocm import Override, PackageOverrides, Subscription, ValuesFrom

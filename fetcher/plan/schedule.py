@@ -6,8 +6,8 @@ from datetime import UTC, datetime, time, timedelta
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from fetcher.errors import InvalidRequest
+from fetcher.formats.objects import PAUSE_LABEL, is_true
 from fetcher.models import Notice, Schedule
-from fetcher.objects import PAUSE_LABEL, is_true
 from fetcher.plan.ocm import Channel, Hours, Subscription, TimeWindow
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")

@@ -2,8 +2,8 @@
 
 import base64
 
-from fetcher import yamlio
 from fetcher.errors import InvalidManifest, InvalidRequest, MissingReference
+from fetcher.formats import yamlio
 from fetcher.models import Manifest, ResolveRequest
 from fetcher.plan.ocm import Channel, DataObject, Named, parse
 

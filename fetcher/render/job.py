@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
+from fetcher.formats.objects import json_digest
 from fetcher.models import Manifest, Notice, ReleaseInfo, Skipped, VolatileField
-from fetcher.objects import json_digest
 
 FORMAT = 1
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from fetcher import yamlio
 from fetcher.errors import InvalidManifest
+from fetcher.formats import yamlio
 from fetcher.models import Manifest, Skipped
 from fetcher.render.job import Document, Render
 from fetcher.settings import Settings

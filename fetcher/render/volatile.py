@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from fetcher.formats.objects import json_digest, pointer_to
 from fetcher.models import Notice, VolatileField
-from fetcher.objects import json_digest, pointer_to
 from fetcher.render.calls import Calls
 from fetcher.render.job import Document, Render
 

@@ -6,8 +6,8 @@ from typing import Any
 import orjson
 
 from fetcher.errors import EmptyResult, LimitExceeded
+from fetcher.formats.objects import json_digest, locate, object_id
 from fetcher.models import Notice
-from fetcher.objects import json_digest, locate, object_id
 from fetcher.plan import Plan
 from fetcher.render.job import Document, Render
 from fetcher.settings import Settings

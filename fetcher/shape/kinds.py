@@ -2,8 +2,8 @@
 
 import re
 
+from fetcher.formats.objects import group_of
 from fetcher.models import Manifest
-from fetcher.objects import group_of
 
 
 def _kinds(by_group: dict[str, str]) -> frozenset[str]:

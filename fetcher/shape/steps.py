@@ -6,10 +6,10 @@ from typing import Any
 
 import orjson
 
-from fetcher import objects
 from fetcher.errors import DuplicateResource
+from fetcher.formats import objects
+from fetcher.formats.objects import is_true, json_digest, object_id
 from fetcher.models import Manifest, Notice, Skipped
-from fetcher.objects import is_true, json_digest, object_id
 from fetcher.plan import Plan
 from fetcher.plan.dotted import set_path
 from fetcher.plan.ocm import KindList

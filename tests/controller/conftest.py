@@ -1,7 +1,6 @@
 import pytest
 
 from tests.controller.harness import ADMIN_NAMESPACES, Front, Reconciler, Site, install_crds
-from tests.servers.git import GitServer
 from tests.servers.kube import Kube
 from tests.support.service import Service
 
@@ -49,8 +48,3 @@ def with_flags(site):
     """Restarts the reconciler with more flags, until the test ends."""
     yield site.reconciler.restart
     site.reconciler.restart()
-
-
-@pytest.fixture
-def git(start):
-    return start(GitServer)

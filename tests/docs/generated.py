@@ -5,7 +5,7 @@ import tempfile
 
 from api.web.app import create_api
 from api.web.auth import Tokens
-from fetcher.resolver import Resolver
+from fetcher.service.resolver import Resolver
 from fetcher.settings import GIB, MIB, Settings
 from tests.support.programs import ROOT
 

@@ -69,7 +69,7 @@ def test_every_subscription_is_understood():
 
 
 def test_the_example_backend_is_the_tested_one():
-    tested = (ROOT / "tests/service/plugin/folder_backend.py").read_text()
+    tested = (ROOT / "tests/fetcher/sources/plugin/folder_backend.py").read_text()
     assert blocks("docs/backends.md", "python") == [tested]
 
 

@@ -14,9 +14,9 @@ from fetcher.render.helm.output import OutputReader
 from fetcher.render.helm.schema import SKIP_HINT, check_schemas
 from fetcher.render.helm.values import merged_values
 from fetcher.render.job import Job, Release, Render, content_key
-from fetcher.render.tools import Tool, Tools
+from fetcher.render.sandbox.tools import Tool, Tools
 from fetcher.render.volatile import steadied
-from fetcher.view import View
+from fetcher.sources.reader import View
 
 _ARCHIVE = "chart.tgz"
 

@@ -4,8 +4,8 @@ import gzip
 import tarfile
 from collections.abc import Mapping
 
-from fetcher import archive
 from fetcher.errors import InvalidManifest, SourceInvalid
+from fetcher.formats import archive
 from fetcher.render.budget import Budget
 
 

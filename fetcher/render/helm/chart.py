@@ -9,7 +9,7 @@ from fetcher.render.budget import Budget
 from fetcher.render.helm.archive import unpack
 from fetcher.render.helm.ignore import HelmIgnore
 from fetcher.render.helm.metadata import Dependency, Metadata
-from fetcher.view import View, join, relative_to
+from fetcher.sources.reader import View, join, relative_to
 
 # Helm passes over what begins with a dot or an underscore in charts/.
 _PACKED = re.compile(r"((?:charts/[^/._][^/]*/)*charts)/([^/._][^/]*)\.tgz")

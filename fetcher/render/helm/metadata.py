@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fetcher import yamlio
 from fetcher.errors import RenderFailed
+from fetcher.formats import yamlio
+from fetcher.formats.semver import Constraint, Version
 from fetcher.settings import Settings
-from fetcher.versions import Constraint, Version
-from fetcher.view import join
+from fetcher.sources.reader import join
 
 
 @dataclass(frozen=True)

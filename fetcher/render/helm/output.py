@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fetcher import yamlio
 from fetcher.errors import InvalidManifest, LimitExceeded, RenderFailed
+from fetcher.formats import yamlio
 from fetcher.models import ReleaseInfo, Skipped
 from fetcher.render.helm.failures import WITHHELD
 from fetcher.render.job import Document, Render
 from fetcher.render.plain import objects_in
 from fetcher.settings import Settings
-from fetcher.view import join
+from fetcher.sources.reader import join
 
 _HEADER = re.compile(rb"^---\n# Source: [^/\n]*/(.*)\n", re.MULTILINE)
 _CRD_FILE = re.compile(r"(charts/[^/]+/)*crds/")

@@ -8,9 +8,9 @@ from urllib.parse import urljoin
 import orjson
 
 from fetcher.errors import RenderFailed
-from fetcher.objects import OCM_GROUP
-from fetcher.urls import without_secrets
-from fetcher.view import join
+from fetcher.formats.objects import OCM_GROUP
+from fetcher.formats.urls import without_secrets
+from fetcher.sources.reader import join
 
 _SCHEMA_FILE = re.compile(r"(charts/[^/]+/)*values\.schema\.json")
 _LOADING_KEYWORDS = ("$ref", "$dynamicRef", "$recursiveRef", "$schema")

@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Iterator
 from functools import reduce
 
-from fetcher import yamlio
 from fetcher.errors import InvalidManifest, InvalidRequest, PathNotFound
+from fetcher.formats import gojson, yamlio
 from fetcher.models import Manifest
-from fetcher.render import gojson
 from fetcher.render.job import ValuesFile
-from fetcher.view import View, relative_to
+from fetcher.sources.reader import View, relative_to
 
 
 def merged_values(view: View, chart: str, layers: Iterable[ValuesFile | Manifest]) -> bytes:

@@ -4,20 +4,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fetcher import yamlio
 from fetcher.errors import RenderFailed
+from fetcher.formats import yamlio
+from fetcher.formats.objects import locate
 from fetcher.models import Cluster
-from fetcher.objects import locate
 from fetcher.render.budget import Budget
 from fetcher.render.complaint import complaint
 from fetcher.render.job import Document, Job, Render, content_key
 from fetcher.render.kustomize.charts import Charts
-from fetcher.render.kustomize.stage import OWN, Folder, Stage
+from fetcher.render.kustomize.staging import OWN, Folder, Stage
 from fetcher.render.kustomize.walk import Walk
 from fetcher.render.plain import objects_in
-from fetcher.render.tools import Tool, Tools
+from fetcher.render.sandbox.tools import Tool, Tools
 from fetcher.render.volatile import steadied
-from fetcher.view import View
+from fetcher.sources.reader import View
 
 
 def prepare(

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from fetcher.formats import gojson
 from fetcher.models import Cluster
-from fetcher.render import gojson
 from fetcher.render.calls import Calls, calls_of
 from fetcher.render.helm.chart import Chart, load_chart, repository_view
 from fetcher.render.helm.metadata import Dependency
@@ -13,8 +13,8 @@ from fetcher.render.helm.schema import check_schemas
 from fetcher.render.job import content_key
 from fetcher.render.kustomize import files
 from fetcher.render.kustomize.fields import rewrite, take
-from fetcher.render.kustomize.stage import COPIES, Folder, Stage
-from fetcher.view import relative_to
+from fetcher.render.kustomize.staging import COPIES, Folder, Stage
+from fetcher.sources.reader import relative_to
 
 _HOME = f"{COPIES}/charts"
 _RELEASE_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")

@@ -4,10 +4,10 @@ import codecs
 import posixpath
 import re
 
-from fetcher import yamlio
 from fetcher.backend import Selector
+from fetcher.formats import yamlio
 from fetcher.render.kustomize.remotes import is_http
-from fetcher.render.kustomize.stage import COPIES, Folder, Stage, shown_reference
+from fetcher.render.kustomize.staging import COPIES, Folder, Stage, shown_reference
 from fetcher.settings import Settings
 
 KUSTOMIZATION_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from fetcher import yamlio
-from fetcher.render.kustomize.stage import Folder
+from fetcher.formats import yamlio
+from fetcher.render.kustomize.staging import Folder
 
 
 def read_configs(owner: Folder, content: bytes, name: str) -> list[dict[str, Any]]:

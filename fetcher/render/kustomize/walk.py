@@ -7,16 +7,15 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from fetcher import yamlio
 from fetcher.backend import Selector
 from fetcher.errors import LimitExceeded
-from fetcher.render import gojson
+from fetcher.formats import gojson, yamlio
+from fetcher.formats.urls import without_secrets
 from fetcher.render.kustomize import fields, files, remotes
 from fetcher.render.kustomize.charts import Charts
 from fetcher.render.kustomize.plugins import read_configs
-from fetcher.render.kustomize.stage import Folder, Stage, shown_reference
-from fetcher.urls import without_secrets
-from fetcher.view import join, relative_to
+from fetcher.render.kustomize.staging import Folder, Stage, shown_reference
+from fetcher.sources.reader import join, relative_to
 
 _MAX_LOCAL_DEPTH = 50
 _ONLY_GATHERS = {"apiversion", "kind", "metadata", "resources", "bases"}

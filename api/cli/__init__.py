@@ -1,0 +1,56 @@
+"""The `channel-fetcher` command."""
+
+import os
+import sys
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+from pydantic import ValidationError
+
+from api.cli import argocd, demo, diff, output, reconcile, resolve, serve, tools
+from fetcher.errors import FetcherError, InvalidRequest
+from fetcher.settings import Settings
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (serve.serve, resolve.resolve, diff.diff, reconcile.reconcile, demo.demo):
+    app.command()(command)
+app.add_typer(tools.app, name="tools")
+app.add_typer(argocd.app, name="argocd")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(version("channel-fetcher"))
+        raise typer.Exit
+
+
+@app.callback()
+def _check_settings(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Resolve Open Cluster Management Subscriptions to manifests that are ready to apply."""
+    try:
+        Settings()
+    except ValidationError as error:
+        faults = (f"FETCHER_{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())
+        raise InvalidRequest("; ".join(faults)) from None
+
+
+def main() -> None:
+    status = 0
+    try:
+        app()
+    except FetcherError as error:
+        output.report_error(error)
+        # As with `kubectl diff`, 1 means that there are changes.
+        status = 2 if sys.argv[1:2] == ["diff"] else 1
+    except SystemExit as ending:
+        status = ending.code if isinstance(ending.code, int) else int(bool(ending.code))
+    with suppress(OSError):
+        sys.stdout.flush()
+    # A normal exit would wait for threads that a hanging source still holds.
+    os._exit(status)

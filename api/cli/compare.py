@@ -1,0 +1,82 @@
+"""Compares two results object by object, with secrets masked and volatile fields left out."""
+
+import copy
+import difflib
+from collections.abc import Iterator
+from typing import Any
+
+from fetcher.formats import yamlio
+from fetcher.formats.objects import locate
+from fetcher.models import Hook, Manifest, Resource, Result
+
+_ABSENT = object()
+_LAST_APPLIED = "/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration"
+_SECRET_FIELDS = ("/data", "/stringData", _LAST_APPLIED)
+
+
+def unified(before: Result, after: Result) -> Iterator[str]:
+    """Lines without their ends."""
+    old, new = _by_name(before), _by_name(after)
+    for name in sorted(old | new):
+        pair = old.get(name), new.get(name)
+        texts = [
+            yamlio.dump_all([manifest], sort_keys=True).split("\n")[1:-1] if manifest else []
+            for manifest in _comparable(*pair)
+        ]
+        labels = [
+            f"{side}/{name}" if item else "/dev/null" for side, item in zip("ab", pair, strict=True)
+        ]
+        yield from difflib.unified_diff(texts[0], texts[1], labels[0], labels[1], lineterm="")
+
+
+def _by_name(result: Result) -> dict[str, Resource]:
+    found: dict[str, Resource] = {}
+    for item in [*result.resources, *result.hooks]:
+        name = item.id.lstrip("/")
+        # A random name pairs with nothing, and one from a Secret's values must not be shown.
+        if item.sensitive or any(field.path == "/metadata/name" for field in item.volatile):
+            name = f"{item.manifest['kind']} of {item.origin}"
+        if isinstance(item, Hook):
+            name += f" ({','.join(item.events)})"
+        while name in found:
+            name += "'"
+        found[name] = item
+    return found
+
+
+def _comparable(old: Resource | None, new: Resource | None) -> list[Manifest]:
+    items = [item for item in (old, new) if item]
+    manifests = [copy.deepcopy(item.manifest) if item else {} for item in (old, new)]
+    for pointer in {field.path for item in items for field in item.volatile}:
+        for container, key in filter(None, (locate(manifest, pointer) for manifest in manifests)):
+            if isinstance(container, dict):
+                del container[key]
+            else:
+                container[key] = "(volatile)"
+    for pointer in _secret_fields(items):
+        places = [locate(manifest, pointer) for manifest in manifests]
+        values = [place[0][place[1]] if place else _ABSENT for place in places]
+        for place, own, other, side in zip(
+            places, values, values[::-1], ("before", "after"), strict=True
+        ):
+            if place:
+                place[0][place[1]] = _masked(own, other, side)
+    return manifests
+
+
+def _secret_fields(items: list[Resource]) -> set[str]:
+    """A template may put a Secret's value anywhere and in any encoding, so all of it is masked."""
+    if any(item.sensitive for item in items):
+        return {f"/{key}" for item in items for key in item.manifest} - {"/apiVersion", "/kind"}
+    return set(_SECRET_FIELDS) if items[0].id.startswith("/Secret/") else set()
+
+
+def _masked(own: Any, other: Any, side: str) -> Any:
+    """As `kubectl diff` does it: a changed value is marked, and still not shown."""
+    if isinstance(own, dict):
+        others = other if isinstance(other, dict) else {}
+        return {key: _masked(item, others.get(key, _ABSENT), side) for key, item in own.items()}
+    if isinstance(own, list):
+        padded = (other if isinstance(other, list) else []) + [_ABSENT] * len(own)
+        return [_masked(item, twin, side) for item, twin in zip(own, padded, strict=False)]
+    return "***" if other is _ABSENT or repr(own) == repr(other) else f"*** ({side})"

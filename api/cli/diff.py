@@ -1,0 +1,96 @@
+"""`channel-fetcher diff`."""
+
+import copy
+import re
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from api import inputs
+from api.cli import compare, options, output
+from fetcher.errors import FetcherError, RevisionNotFound
+from fetcher.formats.objects import OCM_GROUP
+from fetcher.models import Result
+from fetcher.plan.ocm import Channel, Subscription, parse
+from fetcher.settings import Settings
+
+if TYPE_CHECKING:
+    from api.cli.runner import Engine
+
+_COMMIT, _TAG, _BRANCH = "git-desired-commit", "git-tag", "git-branch"
+_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def diff(
+    files: options.Files,
+    old: Annotated[
+        str, Option("--from", help="A commit, tag or branch; a chart version; a bucket folder.")
+    ],
+    new: Annotated[
+        str | None, Option("--to", help="Likewise. Default: what the Subscription selects.")
+    ] = None,
+    server: options.Server = None,
+    cluster_admin: options.ClusterAdmin = False,
+    cluster: Annotated[str, Option(help="Selects spec.overrides.")] = "",
+    kube_version: options.KubeVersion = "",
+    api_versions: options.ApiVersions = None,
+) -> None:
+    """Show what changes between two revisions. Exits 0 for nothing, 1 for changes, 2 on error."""
+    from api.cli.runner import Engine
+
+    known = {"name": cluster, "kubeVersion": kube_version, "apiVersions": api_versions or []}
+    flags = {"clusterAdmin": cluster_admin, "allowEmpty": True, "cluster": known}
+    engine = Engine(Settings(), server)
+    lines: list[str] = []
+    for request in inputs.requests_in(inputs.read_objects(files, engine.settings)):
+        before, after = (_result_at(engine, request | flags, revision) for revision in (old, new))
+        lines += compare.unified(before, after)
+    for line in map(output.printable, lines):
+        colour = _COLOURS.get(line[0]) if sys.stdout.isatty() else None
+        output.write(f"{typer.style(line, fg=colour) if colour else line}\n")
+    raise typer.Exit(1 if lines else 0)
+
+
+def _result_at(engine: "Engine", request: dict[str, Any], revision: str | None) -> Result:
+    for reading in _readings(request, revision) if revision else [request]:
+        [outcome] = engine.resolve_all([reading])
+        if not isinstance(outcome, RevisionNotFound):
+            break
+    if isinstance(outcome, FetcherError):
+        raise outcome
+    assert outcome.result, "no knownDigest was sent"
+    return outcome.result
+
+
+def _readings(request: dict[str, Any], revision: str) -> list[dict[str, Any]]:
+    """The requests that the revision may mean. As in Git, a tag goes before a branch."""
+    kind = _channel_type(request)
+    if kind == "helmrepo":
+        changed = copy.deepcopy(request)
+        changed["subscription"]["spec"]["packageFilter"] = {"version": revision}
+        return [changed]
+    if kind == "objectbucket":
+        annotations = ["bucket-path"]
+    elif re.fullmatch("[0-9a-fA-F]{40}", revision):
+        annotations = [_COMMIT]
+    else:
+        annotations = [_BRANCH] if revision.startswith("refs/heads/") else [_TAG, _BRANCH]
+    return [_annotated(request, name, revision) for name in annotations]
+
+
+def _channel_type(request: dict[str, Any]) -> str:
+    subscription = parse(Subscription, request["subscription"], "the Subscription")
+    wanted = subscription.channel_name(subscription.spec.channel)
+    channels = [parse(Channel, item, "a Channel") for item in request["channels"]]
+    return next((c.spec.type.lower() for c in channels if c.metadata.full_name == wanted), "")
+
+
+def _annotated(request: dict[str, Any], name: str, value: str) -> dict[str, Any]:
+    changed = copy.deepcopy(request)
+    metadata = changed["subscription"]["metadata"]
+    chosen = dict.fromkeys((_COMMIT, _TAG, _BRANCH), "") | {name: value}
+    given = metadata.get("annotations") or {}
+    metadata["annotations"] = given | {f"{OCM_GROUP}/{key}": text for key, text in chosen.items()}
+    return changed

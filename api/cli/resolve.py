@@ -1,0 +1,137 @@
+"""`channel-fetcher resolve`."""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+import orjson
+import typer
+from typer import Option
+
+from api import inputs
+from api.cli import options, output
+from controller.hub import manifestwork
+from fetcher.errors import FetcherError, InvalidRequest
+from fetcher.formats import yamlio
+from fetcher.models import Manifest, Notice, ResolveResponse, Result
+from fetcher.settings import Settings
+
+Resolved = list[tuple[dict[str, Any], ResolveResponse]]
+
+
+class Format(StrEnum):
+    YAML = "yaml"
+    JSON = "json"
+    TABLE = "table"
+    MANIFESTWORK = "manifestwork"
+
+
+def resolve(
+    files: options.Files,
+    format: Annotated[Format, Option("--output", "-o")] = Format.YAML,
+    server: options.Server = None,
+    cluster_admin: options.ClusterAdmin = False,
+    clusters: Annotated[
+        list[str] | None,
+        Option("--cluster", help="Selects spec.overrides. Repeatable with -o manifestwork."),
+    ] = None,
+    kube_version: options.KubeVersion = "",
+    api_versions: options.ApiVersions = None,
+    allow_empty: options.AllowEmpty = False,
+    show_secrets: Annotated[
+        bool, Option("--show-secrets", help="Show helm's whole error, Secret values included.")
+    ] = False,
+    max_work_bytes: Annotated[
+        int, Option(min=1, help="The hub's limit on a ManifestWork.")
+    ] = manifestwork.MAX_BYTES,
+    create_namespaces: Annotated[
+        bool, Option("--create-namespaces", help="Add missing Namespaces to a ManifestWork.")
+    ] = False,
+) -> None:
+    """Print what Subscriptions deliver. If one of them fails, nothing is printed."""
+    from api.cli.runner import Engine
+
+    names = list(dict.fromkeys(clusters or []))
+    _check_options(format, names, show_secrets and bool(server))
+    settings = Settings()
+    known = {"kubeVersion": kube_version, "apiVersions": api_versions or []}
+    flags = {"clusterAdmin": cluster_admin, "allowEmpty": allow_empty}
+    requests = [
+        request | flags | {"cluster": {"name": name, **known}}
+        for request in inputs.requests_in(inputs.read_objects(files, settings))
+        for name in names or [""]
+    ]
+    resolved = _reported(requests, Engine(settings, server, show_secrets).resolve_all(requests))
+    if format is Format.JSON:
+        answers = [{"subscription": _name(r), **a.model_dump(mode="json")} for r, a in resolved]
+        output.write(orjson.dumps(answers, option=orjson.OPT_INDENT_2).decode() + "\n")
+    elif format is Format.TABLE:
+        output.write(_table(resolved))
+    elif format is Format.MANIFESTWORK:
+        output.write(yamlio.dump_all(_works(resolved, max_work_bytes, create_namespaces)))
+    else:
+        output.write(
+            yamlio.dump_all(m for _, a in resolved for m in output.install_order(_result(a)))
+        )
+
+
+def _check_options(format: Format, clusters: list[str], secrets_at_server: bool) -> None:
+    if format is Format.MANIFESTWORK and not clusters:
+        raise InvalidRequest("-o manifestwork needs --cluster NAME")
+    if format is not Format.MANIFESTWORK and len(clusters) > 1:
+        raise InvalidRequest("only -o manifestwork takes more than one --cluster")
+    if secrets_at_server:
+        raise InvalidRequest("--show-secrets works only without --server")
+
+
+def _name(request: dict[str, Any]) -> str:
+    return inputs.full_name(request["subscription"])
+
+
+def _result(answer: ResolveResponse) -> Result:
+    assert answer.result, "no knownDigest was sent"
+    return answer.result
+
+
+def _reported(
+    requests: list[dict[str, Any]], outcomes: list[ResolveResponse | FetcherError]
+) -> Resolved:
+    resolved: Resolved = []
+    for request, outcome in zip(requests, outcomes, strict=True):
+        about = " on ".join(filter(None, [_name(request), request["cluster"]["name"]]))
+        if isinstance(outcome, FetcherError):
+            output.report_error(outcome, about)
+            continue
+        output.report_warnings(outcome.warnings, about)
+        if reason := outcome.schedule.reason:
+            message = "its schedule says that it must not be applied now"
+            output.report_warnings([Notice(code=reason, message=message)], about)
+        resolved.append((request, outcome))
+    if len(resolved) < len(requests):
+        raise typer.Exit(1)
+    return resolved
+
+
+def _works(resolved: Resolved, max_bytes: int, create_namespaces: bool) -> list[Manifest]:
+    works = []
+    for request, answer in resolved:
+        work, warnings = manifestwork.build(
+            request["subscription"],
+            request["cluster"]["name"],
+            _result(answer),
+            max_bytes=max_bytes,
+            create_namespaces=create_namespaces,
+        )
+        output.report_warnings(warnings, _name(request))
+        works.append(work)
+    return works
+
+
+def _table(resolved: Resolved) -> str:
+    rows = [("SUBSCRIPTION", "REVISION", "OBJECT", "HOOK", "ORIGIN")]
+    for request, answer in resolved:
+        result, head = _result(answer), (_name(request), answer.source.revision[:19])
+        rows += [(*head, item.id.lstrip("/"), "-", item.origin) for item in result.resources]
+        rows += [(*head, h.id.lstrip("/"), ",".join(h.events), h.origin) for h in result.hooks]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return output.printable("\n".join(lines)) + "\n"

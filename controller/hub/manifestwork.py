@@ -1,0 +1,171 @@
+"""Wraps a result in a ManifestWork, which an OCM hub delivers to one managed cluster."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import orjson
+
+from controller.hub.names import dns_label, object_name
+from fetcher.errors import EmptyResult, LimitExceeded
+from fetcher.formats.objects import HOSTING_SUBSCRIPTION, group_of
+from fetcher.models import Manifest, Notice, Resource, Result
+
+MAX_BYTES = 512_000
+_DELETE_RESOURCES = "subscription-delete-resources"
+# Go's JSON encoder writes each of these as a six-byte escape.
+_ESCAPED_BY_GO = tuple(mark.encode() for mark in "<>&\u2028\u2029")
+
+Plurals = dict[tuple[str, str], str]
+
+
+def build(
+    subscription: Manifest,
+    cluster: str,
+    result: Result,
+    *,
+    max_bytes: int = MAX_BYTES,
+    create_namespaces: bool = False,
+) -> tuple[Manifest, list[Notice]]:
+    """`result` must have been resolved for this cluster, so that its overrides are in it."""
+    own = subscription["metadata"]
+    namespace, name = own.get("namespace") or "default", own["name"]
+    delivered = [_without_generate_name(resource.manifest) for resource in result.resources]
+    if not delivered:
+        raise EmptyResult(
+            f"{namespace}/{name} has no resources for {cluster}, and a hub refuses an empty "
+            "ManifestWork; to remove everything, delete the ManifestWork"
+        )
+    added = _missing_namespaces(delivered) if create_namespaces else []
+    kept = added + [resource.manifest for resource in result.resources if not resource.prune]
+    plurals = _declared_plurals(delivered)
+    metadata = {
+        "name": object_name("subscription", namespace, name),
+        "namespace": dns_label(cluster, "the cluster's name"),
+        "annotations": {HOSTING_SUBSCRIPTION: f"{namespace}/{name}"},
+    }
+    work = wrap(metadata, added + delivered, max_bytes)
+    if str((own.get("labels") or {}).get(_DELETE_RESOURCES)).lower() == "false":
+        work["spec"]["deleteOption"] = {"propagationPolicy": "Orphan"}
+    elif kept:
+        work["spec"]["deleteOption"] = _orphaning(kept, plurals)
+    return work, [*_losses(result), *_guesses(kept, plurals)]
+
+
+def wrap(metadata: Manifest, manifests: list[Manifest], max_bytes: int) -> Manifest:
+    """A ManifestWork that deletes its objects when they leave it."""
+    size = sum(map(_size_on_hub, manifests))
+    if size > max_bytes:
+        raise LimitExceeded(
+            f"the ManifestWork {metadata['namespace']}/{metadata['name']} would hold {size} bytes, "
+            f"over --max-work-bytes ({max_bytes}). It is never split, since an object that moved "
+            "between parts would be deleted: divide the source, or raise the hub's limit and "
+            "this one"
+        )
+    return {
+        "apiVersion": "work.open-cluster-management.io/v1",
+        "kind": "ManifestWork",
+        "metadata": metadata,
+        "spec": {
+            # Older hubs default this to a misspelling of it.
+            "deleteOption": {"propagationPolicy": "Foreground"},
+            "workload": {"manifests": manifests},
+        },
+    }
+
+
+def identifier(manifest: Manifest, plural: str) -> dict[str, str]:
+    """How a ManifestWork's rules name one of its objects."""
+    metadata = manifest["metadata"]
+    return {
+        "group": group_of(manifest),
+        "resource": plural,
+        "namespace": metadata.get("namespace") or "",
+        "name": metadata["name"],
+    }
+
+
+def _size_on_hub(manifest: Manifest) -> int:
+    """The hub counts Go's JSON of the object inside two protobuf fields."""
+    text = orjson.dumps(manifest)
+    size = len(text) + sum(text.count(mark) * (6 - len(mark)) for mark in _ESCAPED_BY_GO)
+    for _ in range(2):
+        size += 1 + (size.bit_length() + 6) // 7
+    return size
+
+
+def _without_generate_name(manifest: Manifest) -> Manifest:
+    """The hub refuses the field, which means nothing beside a name."""
+    metadata = {key: value for key, value in manifest["metadata"].items() if key != "generateName"}
+    return manifest | {"metadata": metadata}
+
+
+def _missing_namespaces(manifests: list[Manifest]) -> list[Manifest]:
+    used = {manifest["metadata"].get("namespace") for manifest in manifests} - {None, ""}
+    present = {m["metadata"]["name"] for m in manifests if _kind(m) == ("", "Namespace")}
+    return [
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
+        for name in sorted(used - present, key=str)
+    ]
+
+
+def _kind(manifest: Manifest) -> tuple[str, str]:
+    return group_of(manifest), manifest["kind"]
+
+
+def _orphaning(kept: list[Manifest], plurals: Plurals) -> Manifest:
+    rules = [identifier(m, plurals.get(_kind(m)) or _regular_plural(m["kind"])) for m in kept]
+    return {
+        "propagationPolicy": "SelectivelyOrphan",
+        "selectivelyOrphans": {"orphaningRules": rules},
+    }
+
+
+def _declared_plurals(manifests: list[Manifest]) -> Plurals:
+    plurals = {}
+    for manifest in manifests:
+        match manifest:
+            case {
+                "kind": "CustomResourceDefinition",
+                "spec": {"group": str(group), "names": {"kind": str(kind), "plural": str(plural)}},
+            }:
+                plurals[group, kind] = plural
+    return plurals
+
+
+def _regular_plural(kind: str) -> str:
+    """Right for every built-in kind."""
+    word = kind.lower()
+    if word == "endpoints":
+        return word
+    if re.search("[^aeiou]y$", word):
+        return f"{word[:-1]}ies"
+    return f"{word}es" if word.endswith(("s", "x", "z", "ch", "sh")) else f"{word}s"
+
+
+def _guesses(kept: list[Manifest], plurals: Plurals) -> Iterator[Notice]:
+    for group, kind in sorted(set(map(_kind, kept)) - plurals.keys()):
+        if "." in group and not group.endswith(".k8s.io"):
+            yield Notice(
+                code="PluralGuessed",
+                message=f"the result has no CRD for {kind}.{group}, so its orphaning rule says "
+                f"`{_regular_plural(kind)}`; if the cluster calls it otherwise, it is not kept",
+            )
+
+
+def _losses(result: Result) -> Iterator[Notice]:
+    """What the format cannot do for this result."""
+    if result.hooks:
+        yield _notice("HooksDropped", "cannot sequence hooks, so it leaves out", result.hooks)
+    if volatile := [resource for resource in result.resources if resource.volatile]:
+        what = "cannot hold generated values still, so a new render will change them in"
+        yield _notice("VolatileFields", what, volatile)
+    if secret := [
+        r for r in result.resources if r.sensitive or _kind(r.manifest) == ("", "Secret")
+    ]:
+        yield _notice("SecretsExposed", "is no Secret: whoever may read it can read", secret)
+
+
+def _notice(code: str, what: str, resources: Sequence[Resource]) -> Notice:
+    named = ", ".join(resource.id for resource in resources[:5])
+    more = f" and {len(resources) - 5} more" if len(resources) > 5 else ""
+    return Notice(code=code, message=f"a ManifestWork {what} {named}{more}")

@@ -1,0 +1,176 @@
+"""Argo CD's pull model: the hub sends an Application to the Argo CD of a managed cluster."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from controller.hub.manifestwork import MAX_BYTES, identifier, wrap
+from controller.hub.names import dns_label, object_name
+from fetcher.errors import DuplicateResource, EmptyResult, InvalidManifest
+from fetcher.formats.objects import OCM_GROUP, group_of, is_true
+from fetcher.models import Manifest, Notice
+
+PULL_LABEL = f"{OCM_GROUP}/pull-to-ocm-managed-cluster"
+_CLUSTER = f"{OCM_GROUP}/ocm-managed-cluster"
+_APP_NAMESPACE = f"{OCM_GROUP}/ocm-managed-cluster-app-namespace"
+_DESTINATION = {field: f"{OCM_GROUP}/destination-{field}" for field in ("name", "server")}
+_HUB_ONLY = {
+    _CLUSTER,
+    _APP_NAMESPACE,
+    *_DESTINATION.values(),
+    "argocd.argoproj.io/skip-reconcile",
+    "kubectl.kubernetes.io/last-applied-configuration",
+}
+# The names are those that OCM's status controller looks for.
+_FEEDBACK = {"healthStatus": ".status.health.status", "syncStatus": ".status.sync.status"}
+
+
+def build(
+    objects: list[Manifest], *, max_bytes: int = MAX_BYTES
+) -> tuple[list[Manifest], list[Notice]]:
+    """A ManifestWork for each Application that has the pull label."""
+    works: list[Manifest] = []
+    notices: list[Notice] = []
+    for manifest in objects:
+        if _is_pulled(manifest):
+            works.append(_work(manifest, max_bytes))
+            notices += _doubts(manifest)
+        else:
+            message = f"{_title(manifest)} is left out: it is no Application with the pull label"
+            notices.append(Notice(code="NotPulled", message=message))
+    if not objects:
+        raise EmptyResult("the input holds no Kubernetes objects; from `resolve`, use -o yaml")
+    if not works:
+        raise EmptyResult(f'no Argo CD Application in the input has the label {PULL_LABEL}: "true"')
+    _refuse_clashes(works)
+    return works, notices
+
+
+def _is_pulled(manifest: Manifest) -> bool:
+    return (
+        group_of(manifest) == "argoproj.io"
+        and manifest["kind"] == "Application"
+        and is_true(_section(manifest, "metadata", "labels").get(PULL_LABEL))
+    )
+
+
+def _work(application: Manifest, max_bytes: int) -> Manifest:
+    cluster = _annotation(application, _CLUSTER)
+    if not cluster:
+        raise InvalidManifest(f"{_title(application)} has the pull label, but no {_CLUSTER}")
+    name = application["metadata"].get("name")
+    if not name:
+        raise InvalidManifest(f"an Application for {cluster} has no metadata.name")
+    namespace = _own_namespace(application)
+    copy = _copy(application)
+    metadata = {
+        "name": object_name("application", namespace, name),
+        "namespace": dns_label(cluster, f"{_CLUSTER} of {_title(application)}"),
+        "labels": {PULL_LABEL: "true"},
+        "annotations": {
+            f"{OCM_GROUP}/hub-application-namespace": namespace,
+            f"{OCM_GROUP}/hub-application-name": name,
+        },
+    }
+    work = wrap(metadata, [copy], max_bytes)
+    work["spec"]["manifestConfigs"] = [_config(copy)]
+    return work
+
+
+def _own_namespace(application: Manifest) -> str:
+    namespace = application["metadata"].get("namespace") or "argocd"
+    return dns_label(namespace, f"the namespace of {_title(application)}")
+
+
+def _copy(application: Manifest) -> Manifest:
+    """The Application for the managed cluster: no status, and nothing that the hub's server set."""
+    namespace = _annotation(application, _APP_NAMESPACE) or _own_namespace(application)
+    metadata = {
+        "name": application["metadata"]["name"],
+        "namespace": dns_label(namespace, f"{_APP_NAMESPACE} of {_title(application)}"),
+        "labels": _without(application, "labels", {PULL_LABEL}),
+        "annotations": _without(application, "annotations", _HUB_ONLY),
+        "finalizers": application["metadata"].get("finalizers"),
+    }
+    spec = _section(application, "spec")
+    if not spec:
+        raise InvalidManifest(f"{_title(application)} has no spec")
+    copy = {
+        "apiVersion": application["apiVersion"],
+        "kind": "Application",
+        "metadata": _filled(metadata),
+        "spec": spec | {"destination": _destination(application)},
+        "operation": _section(application, "operation"),
+    }
+    return _filled(copy)
+
+
+def _destination(application: Manifest) -> Manifest:
+    given = {field: _annotation(application, key) for field, key in _DESTINATION.items()}
+    if all(value is None for value in given.values()):
+        given["server"] = "https://kubernetes.default.svc"
+    elif not any(given.values()):
+        raise InvalidManifest(
+            f"{_title(application)} has an empty destination annotation; fill it in or remove it"
+        )
+    return _filled(_section(application, "spec", "destination") | given)
+
+
+def _config(copy: Manifest) -> Manifest:
+    paths = [{"name": name, "path": path} for name, path in _FEEDBACK.items()]
+    applying: Manifest = {"force": True}
+    if "operation" in copy:
+        # Argo CD removes it once done; putting it back would sync for ever.
+        applying["ignoreFields"] = [{"condition": "OnSpokeChange", "jsonPaths": [".operation"]}]
+    return {
+        "resourceIdentifier": identifier(copy, "applications"),
+        "feedbackRules": [{"type": "JSONPaths", "jsonPaths": paths}],
+        # A plain update would wipe the status, which is no subresource in an Application.
+        "updateStrategy": {"type": "ServerSideApply", "serverSideApply": applying},
+    }
+
+
+def _doubts(application: Manifest) -> Iterator[Notice]:
+    if all(_annotation(application, key) for key in _DESTINATION.values()):
+        yield Notice(
+            code="TwoDestinations",
+            message=f"{_title(application)} has both destination-name and destination-server; "
+            "Argo CD takes only one",
+        )
+
+
+def _refuse_clashes(works: list[Manifest]) -> None:
+    seen: set[tuple[str, str]] = set()
+    for work in works:
+        cluster, copy = work["metadata"]["namespace"], work["spec"]["workload"]["manifests"][0]
+        target = "{namespace}/{name}".format_map(copy["metadata"])
+        claims = {(cluster, target), (cluster, work["metadata"]["name"])}
+        if claims & seen:
+            raise DuplicateResource(f"the Application {target} is sent to {cluster} twice")
+        seen |= claims
+
+
+def _title(manifest: Manifest) -> str:
+    return f"{manifest['kind']} {manifest['metadata'].get('name') or 'with no name'}"
+
+
+def _section(manifest: Manifest, *path: str) -> Manifest:
+    found = manifest
+    for depth, key in enumerate(path, 1):
+        found = found.get(key) or {}
+        if not isinstance(found, dict):
+            raise InvalidManifest(f"{'.'.join(path[:depth])} of {_title(manifest)} must be a map")
+    return found
+
+
+def _annotation(application: Manifest, key: str) -> str | None:
+    annotations = _section(application, "metadata", "annotations")
+    return str(annotations[key] or "") if key in annotations else None
+
+
+def _without(application: Manifest, field: str, keys: set[str]) -> Manifest:
+    found = _section(application, "metadata", field)
+    return {key: value for key, value in found.items() if key not in keys}
+
+
+def _filled(fields: dict[str, Any]) -> Manifest:
+    return {key: value for key, value in fields.items() if value}

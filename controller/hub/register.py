@@ -1,0 +1,183 @@
+"""The declarative form of `argocd cluster add`: an account, and the Secret that uses it."""
+
+import base64
+import re
+import ssl
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import orjson
+
+from controller.hub.names import dns_label, object_name
+from fetcher.errors import InvalidRequest
+from fetcher.formats.urls import origin_of
+from fetcher.models import Manifest
+
+_RBAC = "rbac.authorization.k8s.io"
+_SECRET_TYPE = "argocd.argoproj.io/secret-type"
+_CLUSTER_ARN = r"arn:aws[-a-z]*:eks:[-a-z0-9]+:[0-9]{12}:cluster/[0-9A-Za-z][-\w]*"
+_ROLE_ARN = r"arn:aws[-a-z]*:iam::[0-9]{12}:role/[!-~]+"
+_CERTIFICATE = r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----"
+_LABEL_WORD = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
+_LABEL = rf"(?P<key>([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?{_LABEL_WORD})=(?P<value>({_LABEL_WORD})?)"
+
+
+@dataclass(frozen=True)
+class Login:
+    """How Argo CD reaches the cluster. `token` and `ca` are the text of their files."""
+
+    server: str
+    token: str | None = field(default=None, repr=False)
+    ca: str | None = None
+    aws_cluster_name: str | None = None
+    aws_role_arn: str | None = None
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What Argo CD may do there. No namespaces means all."""
+
+    project: str | None = None
+    namespaces: Sequence[str] = ()
+    cluster_resources: bool = False
+
+
+def account(name: str, home: str, namespaces: Sequence[str] = ()) -> list[Manifest]:
+    """For the new cluster: a ServiceAccount in `home` that may do all, or all in `namespaces`."""
+    metadata = {
+        "name": dns_label(name, "--service-account"),
+        "namespace": dns_label(home, "--system-namespace"),
+    }
+    token = {
+        "name": f"{name}-long-lived-token",
+        "namespace": home,
+        "annotations": {"kubernetes.io/service-account.name": name},
+    }
+    places: Sequence[str | None] = _checked(namespaces) or [None]
+    return [
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata},
+        *(grant for place in places for grant in _role_and_binding(name, home, place)),
+        _secret(token, "kubernetes.io/service-account-token"),
+    ]
+
+
+def cluster_secret(
+    name: str, login: Login, scope: Scope, namespace: str, labels: Sequence[str] = ()
+) -> Manifest:
+    """For Argo CD's own cluster. `labels` are `key=value`."""
+    if not name.strip() or not name.isprintable():
+        raise InvalidRequest("the cluster's name must be printable text, and not empty")
+    if scope.cluster_resources and not scope.namespaces:
+        raise InvalidRequest("--cluster-resources has a meaning only with --namespace")
+    metadata = {
+        "name": object_name("cluster", name),
+        "namespace": dns_label(namespace, "--argocd-namespace"),
+        "labels": dict(map(_label, labels)) | {_SECRET_TYPE: "cluster"},
+    }
+    # Unused keys are written too: `kubectl apply` never removes one that came from stringData.
+    data = {
+        "name": name,
+        "project": scope.project or "",
+        "namespaces": ",".join(_checked(scope.namespaces)),
+        "clusterResources": str(scope.cluster_resources).lower(),
+    }
+    if login.server.startswith("arn:"):
+        data |= {"server": _cluster_arn(login), "project": scope.project or "default"}
+    else:
+        data |= {"server": _url(login.server), "config": orjson.dumps(_config(login)).decode()}
+    return _secret(metadata, "Opaque") | {"stringData": data}
+
+
+def _secret(metadata: Manifest, kind: str) -> Manifest:
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": kind}
+
+
+def _checked(namespaces: Sequence[str]) -> list[str]:
+    return [dns_label(namespace, "--namespace") for namespace in dict.fromkeys(namespaces)]
+
+
+def _role_and_binding(name: str, home: str, namespace: str | None) -> list[Manifest]:
+    kind, where = ("Role", {"namespace": namespace}) if namespace else ("ClusterRole", {})
+    rules = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]
+    if not namespace:
+        rules.append({"nonResourceURLs": ["*"], "verbs": ["*"]})
+    role = {"kind": kind, "metadata": {"name": f"{name}-role", **where}, "rules": rules}
+    binding = {
+        "kind": f"{kind}Binding",
+        "metadata": {"name": f"{name}-role-binding", **where},
+        "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": f"{name}-role"},
+        "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": home}],
+    }
+    return [{"apiVersion": f"{_RBAC}/v1", **fields} for fields in (role, binding)]
+
+
+def _label(text: str) -> tuple[str, str]:
+    if not (found := re.fullmatch(_LABEL, text, re.ASCII)):
+        raise InvalidRequest(f"--label {text!r} is not a Kubernetes label as key=value")
+    return found["key"], found["value"]
+
+
+def _cluster_arn(login: Login) -> str:
+    if not re.fullmatch(_CLUSTER_ARN, login.server, re.ASCII):
+        raise InvalidRequest("--server must look like arn:aws:eks:REGION:ACCOUNT:cluster/NAME")
+    if login != Login(login.server):
+        raise InvalidRequest(
+            "a cluster ARN takes no token, CA or --aws-* option: Argo CD as an EKS capability "
+            "logs in with the capability's own role"
+        )
+    return login.server
+
+
+def _url(server: str) -> str:
+    if (
+        not re.fullmatch(r"https://[^\s@?#]+", server)
+        or not server.isascii()
+        or not origin_of(server)
+    ):
+        raise InvalidRequest(
+            "--server must be an https:// URL with no login or query, or an EKS cluster's ARN"
+        )
+    return server.rstrip("/")
+
+
+def _config(login: Login) -> Manifest:
+    if (login.token is None) == (not login.aws_cluster_name):
+        raise InvalidRequest("a server URL needs either --token-file or --aws-cluster-name")
+    trust = {} if login.ca is None else {"caData": _ca_data(login.ca)}
+    tls = {"tlsClientConfig": {"insecure": False, **trust}}
+    if login.token is None:
+        return {"awsAuthConfig": _aws_auth(login), **tls}
+    if login.aws_role_arn:
+        raise InvalidRequest("--aws-role-arn goes with --aws-cluster-name, not with a token")
+    return {"bearerToken": _token(login.token), **tls}
+
+
+def _aws_auth(login: Login) -> Manifest:
+    if login.aws_role_arn and not re.fullmatch(_ROLE_ARN, login.aws_role_arn):
+        raise InvalidRequest("--aws-role-arn must look like arn:aws:iam::ACCOUNT:role/NAME")
+    if not re.fullmatch("[!-~]+", login.aws_cluster_name or ""):
+        raise InvalidRequest("--aws-cluster-name must be the cluster's name in EKS")
+    role = {"roleARN": login.aws_role_arn} if login.aws_role_arn else {}
+    return {"clusterName": login.aws_cluster_name, **role}
+
+
+def _token(text: str) -> str:
+    token = text.strip()
+    if not re.fullmatch("[!-~]+", token):
+        raise InvalidRequest("--token-file must hold one token and nothing else")
+    # Every JWT begins with eyJ, and this is the base64 of that.
+    if token.startswith("ZXlK"):
+        raise InvalidRequest("the token is still in a Secret's base64; decode it with `base64 -d`")
+    return token
+
+
+def _ca_data(text: str) -> str:
+    """Only the certificates, so that a key in the same file goes nowhere."""
+    bundle = "".join(f"{block}\n" for block in re.findall(_CERTIFICATE, text, re.ASCII))
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=bundle)
+    except (ssl.SSLError, ValueError) as error:
+        raise InvalidRequest(
+            "--ca-file must hold PEM certificates; if it is base64, decode it with `base64 -d`"
+        ) from error
+    return base64.b64encode(bundle.encode()).decode()

@@ -1,0 +1,117 @@
+"""Finds helm and kustomize, tells their versions apart, and runs them."""
+
+import os
+import shutil
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+from fetcher.errors import FetcherError, RenderFailed
+from fetcher.render.sandbox import landlock
+from fetcher.render.sandbox.process import Command, Outcome, Runner
+from fetcher.render.sandbox.workfolder import sweep, work_folder
+from fetcher.settings import GIB, Settings
+
+Name = Literal["helm", "kustomize"]
+
+_ALWAYS = {"/dev/null": landlock.WRITE_FILE, "/usr/share/zoneinfo": landlock.READ_FOLDER}
+_LIBRARIES = {
+    "/etc/ld.so.cache": landlock.READ_FILE,
+    **dict.fromkeys(("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/nix/store"), landlock.EXECUTE),
+}
+_PROGRAMS = dict.fromkeys(("/bin", "/usr/bin", "/usr/local/bin"), landlock.EXECUTE)
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: Name
+    path: str
+    identity: str
+    """Its version, as it prints it."""
+    needs: Mapping[str, int]
+    """The rights, by path, without which it does not start."""
+
+
+class Tools:
+    def __init__(self, settings: Settings, reveal_secrets: bool = False) -> None:
+        self.settings = settings
+        self.reveal_secrets = reveal_secrets
+        self._runner = Runner(settings)
+        self._known: dict[tuple[object, ...], Tool] = {}
+        self._locks = {"helm": threading.Lock(), "kustomize": threading.Lock()}
+
+    @property
+    def blocks_tcp(self) -> bool:
+        """Whether the kernel keeps the tools from connecting anywhere."""
+        return self._runner.blocks_tcp
+
+    def warm(self) -> None:
+        """Clear up after dead processes, and spare the first request the look at the versions."""
+        sweep()
+        for name in ("helm", "kustomize"):
+            with suppress(FetcherError):
+                self.find(name)
+
+    def close(self) -> None:
+        """Kill what runs, and whatever starts later."""
+        self._runner.close()
+
+    def find(self, name: Name) -> Tool:
+        """Looks every time, so a tool may be installed or replaced while the service runs."""
+        try:
+            path = os.path.abspath(self._locate(name))
+            status = os.stat(path)
+        except OSError as error:
+            raise RenderFailed(f"cannot read {name}: {error.strerror}") from error
+        stamp = (name, path, status.st_ino, status.st_size, status.st_mtime_ns)
+        with self._locks[name]:
+            if stamp not in self._known:
+                self._known[stamp] = self._identify(name, path)
+            return self._known[stamp]
+
+    def run(
+        self,
+        tool: Tool,
+        arguments: Sequence[str],
+        files: Mapping[str, bytes],
+        stdin: bytes = b"",
+        calling: Tool | None = None,
+        limits: Settings | None = None,
+    ) -> Outcome:
+        """Run it in a folder of these files. Only to call another tool may it write there."""
+        with work_folder(files) as folder:
+            rights = landlock.WRITE_FOLDER if calling else landlock.READ_FOLDER
+            allowed = {**tool.needs, **(calling.needs if calling else {}), folder: rights}
+            line, limits = [tool.path, *arguments], limits or self.settings
+            return self._runner.run(Command(tool.name, line, folder, allowed, limits, stdin))
+
+    def _locate(self, name: Name) -> str:
+        chosen: str | None = getattr(self.settings, name)
+        fetched = str(self.settings.tools_dir / "bin" / name)
+        if path := shutil.which(chosen) if chosen else shutil.which(name) or shutil.which(fetched):
+            return path
+        setting = f"FETCHER_{name.upper()}"
+        raise RenderFailed(
+            f"{name} is needed for this source, and "
+            + (f"{setting} names no program" if chosen else "is not on PATH")
+            + f"; run `channel-fetcher tools install`, or set {setting} to a {name} binary"
+        )
+
+    def _identify(self, name: Name, path: str) -> Tool:
+        # Tight limits are meant for content, and must not make the tool itself look broken.
+        roomy = {"render_seconds": 60, "render_memory_bytes": GIB, "max_result_bytes": GIB}
+        limits = self.settings.model_copy(update=roomy)
+        arguments = ["version", "--short"] if name == "helm" else ["version"]
+        alone = _ALWAYS | {path: landlock.EXECUTE}
+        # A static binary needs only itself. Others need libraries, and a script needs programs.
+        for needs in (alone, alone | _LIBRARIES, alone | _LIBRARIES | _PROGRAMS):
+            with suppress(RenderFailed):
+                outcome = self.run(Tool(name, path, "", needs), arguments, {}, limits=limits)
+                if outcome.ok and (version := outcome.output.decode(errors="replace").strip()):
+                    return Tool(name, path, version, needs)
+        raise RenderFailed(
+            f"{path} does not run on its own; set FETCHER_{name.upper()} to the {name} binary "
+            "itself, not a shim, or run `channel-fetcher tools install`"
+        )

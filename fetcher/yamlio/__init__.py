@@ -1,6 +1,0 @@
-"""YAML and JSON as Kubernetes reads them."""
-
-from fetcher.yamlio.reader import decode, load, load_all, numbered
-from fetcher.yamlio.writer import dump_all
-
-__all__ = ["decode", "dump_all", "load", "load_all", "numbered"]
