@@ -10,6 +10,7 @@ import requests
 from fetcher.errors import BY_CODE, FetcherError, ServiceUnreachable
 from fetcher.formats.urls import without_secrets
 from fetcher.models import Problem, ResolveRequest, ResolveResponse
+from fetcher.text import decode
 
 
 class Client:
@@ -58,7 +59,7 @@ class Client:
 
 def request_headers(token: str | None, token_file: Path | None) -> dict[str, str]:
     """The file is read for every request, so that it can be rotated."""
-    tokens = (token_file.read_text("utf-8-sig") if token_file else token or "").split()
+    tokens = (decode(token_file.read_bytes()) if token_file else token or "").split()
     headers = {"Content-Type": "application/json"}
     return headers | {"Authorization": f"Bearer {tokens[0]}"} if tokens else headers
 

@@ -3,8 +3,8 @@
 import re
 from typing import ClassVar
 
-from fetcher.formats.objects import encodable
 from fetcher.models import Problem
+from fetcher.text import encodable
 
 
 class FetcherError(Exception):
@@ -34,27 +34,36 @@ class FetcherError(Exception):
 
 
 class RequestError(FetcherError):
-    """Mend the request."""
+    """The request is wrong: correct it and send it again."""
 
     status = 400
 
 
 class ContentError(FetcherError):
-    """Mend the Subscription, or what the source holds."""
+    """The Subscription, or what its source holds, is wrong."""
 
     status = 422
 
 
 class AccessError(FetcherError):
-    """Mend the Channel or its server. Not a 5xx, so that no proxy retries it."""
+    """The Channel or its server is set up wrongly. It is not a 5xx, so no proxy retries it."""
 
     status = 424
 
 
-class PassingError(FetcherError):
-    """Try again later."""
+class TransientError(FetcherError):
+    """The fault may pass by itself: try again later."""
 
     retryable = True
+
+    @property
+    def code(self) -> str:
+        # A backend may raise this class itself, and callers know that code by the other name.
+        return "PassingError" if type(self) is TransientError else super().code
+
+
+PassingError = TransientError
+"""Another name for `TransientError`, which released programs import."""
 
 
 class InvalidRequest(RequestError):
@@ -138,7 +147,7 @@ class RenderFailed(ContentError):
 
 
 class VerificationFailed(ContentError):
-    """A digest or a commit's signature does not hold."""
+    """A digest or a commit's signature does not match."""
 
 
 class LimitExceeded(ContentError):
@@ -154,34 +163,34 @@ class SourceUntrusted(AccessError):
 
 
 class SourceInvalid(AccessError):
-    """The server's answer is not that of such a source."""
+    """The server did not answer as a source of this type would."""
 
 
-class InternalError(PassingError):
-    """A defect in the service; its log has the place."""
+class InternalError(TransientError):
+    """The service has a bug; its log has the stack trace."""
 
     status = 500
 
 
-class SourceUnreachable(PassingError):
-    """The source did not answer, or broke off."""
+class SourceUnreachable(TransientError):
+    """The source did not answer, or its answer was cut short."""
 
     status = 502
 
 
-class Overloaded(PassingError):
+class Overloaded(TransientError):
     """The service has no room for the request now."""
 
     status = 503
 
 
-class Timeout(PassingError):
+class Timeout(TransientError):
     """A fetch or a render ran out of time."""
 
     status = 504
 
 
-class ServiceUnreachable(PassingError):
+class ServiceUnreachable(TransientError):
     """Raised by the client: the service itself gave no answer."""
 
     status = 502

@@ -77,7 +77,7 @@ def _read(path: str | None, option: str) -> str | None:
     except OSError as error:
         # The path is not shown: it may be a token, given in place of its file.
         raise InvalidRequest(f"cannot read the file of {option}: {error.strerror}") from None
-    return yamlio.decode(content, option)
+    return yamlio.file_text(content, option)
 
 
 def _print(objects: list[Manifest], warnings: Sequence[Notice] = ()) -> None:

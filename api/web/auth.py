@@ -7,6 +7,7 @@ import structlog
 
 from fetcher.errors import InvalidRequest, Unauthenticated
 from fetcher.settings import Settings
+from fetcher.text import decode
 
 _REREAD_SECONDS = 1
 
@@ -20,8 +21,8 @@ class Tokens:
         self.required = bool(self._file or settings.token)
         try:
             self._accepted = self._read()
-        except OSError as error:
-            raise InvalidRequest(f"cannot read FETCHER_TOKEN_FILE: {error.strerror}") from None
+        except (OSError, UnicodeError) as error:
+            raise InvalidRequest(f"cannot read FETCHER_TOKEN_FILE: {_cause(error)}") from None
         if self.required and not self._accepted:
             raise InvalidRequest("FETCHER_TOKEN or FETCHER_TOKEN_FILE is set, but holds no token")
 
@@ -37,9 +38,15 @@ class Tokens:
             await asyncio.sleep(_REREAD_SECONDS)
             try:
                 self._accepted = await asyncio.to_thread(self._read)
-            except OSError as error:
-                log.warning("cannot read the token file", cause=error.strerror)
+            except (OSError, UnicodeError) as error:
+                log.warning("cannot read the token file", cause=_cause(error))
 
     def _read(self) -> list[bytes]:
-        stored = self._file.read_bytes().removeprefix(b"\xef\xbb\xbf") if self._file else b""
-        return self._fixed + stored.split()
+        # A header may hold any bytes, so those that are not UTF-8 are kept as they are.
+        stored = decode(self._file.read_bytes(), "surrogateescape") if self._file else ""
+        return self._fixed + stored.encode(errors="surrogateescape").split()
+
+
+def _cause(error: OSError | UnicodeError) -> str | None:
+    """A UnicodeError's own text may quote a byte of the token."""
+    return error.strerror if isinstance(error, OSError) else "it is not valid text"

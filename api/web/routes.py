@@ -1,7 +1,6 @@
 """The /v1 routes."""
 
 import asyncio
-import codecs
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -13,6 +12,7 @@ from api.web.exchange import Exchange, Reply
 from api.web.webhook import pushed_repositories
 from fetcher.errors import InvalidRequest, RouteNotFound
 from fetcher.service.resolver import Resolver
+from fetcher.text import without_bom
 
 QUERY_FIELDS = (
     "clusterAdmin",
@@ -94,7 +94,7 @@ class Routes:
 
 def _from_json(body: bytes) -> Any:
     try:
-        return orjson.loads(body.removeprefix(codecs.BOM_UTF8))
+        return orjson.loads(without_bom(body))
     except orjson.JSONDecodeError as error:
         raise InvalidRequest(
             f"the body is not JSON (line {error.lineno}, column {error.colno}); "

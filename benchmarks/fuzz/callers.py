@@ -104,7 +104,7 @@ def _plan(body: Manifest) -> None:
     plan.timetable.at(_NOW)
     plan.release("web", [])
     plan.kustomization_overrides("kustomization.yaml", SETTINGS)
-    assert all(route.source.identity for route in plan.routes)
+    assert all(target.source.identity for target in plan.targets)
 
 
 def _plan_yaml(data: bytes) -> None:

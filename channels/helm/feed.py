@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from channels.transport.documents import Body
+from fetcher.text import without_bom
 
 FIELDS = frozenset(["version", "digest", "urls", "keywords"])
 
@@ -27,7 +28,7 @@ _KEPT = {
 _ANCHOR = re.compile(rb"&(?<=[\s\[{,:?]&)[^\s&]")
 _BREAKS = (b"\r", b"\xc2\x85", b"\xe2\x80\xa8", b"\xe2\x80\xa9")
 
-_JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')
+_JSON_START = re.compile(rb'\s*\{\s*"')
 # JSON that is no YAML: escaped surrogates, and control characters that JSON leaves bare.
 _SURROGATES = re.compile(rb"\\(?:\\|u(?i:d[89a-f][0-9a-f]{2})(?:\\u(?i:d[c-f][0-9a-f]{2}))?)")
 _CONTROLS = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xef\xbf[\xbe\xbf]")
@@ -38,7 +39,7 @@ class Feed:
 
     def __init__(self, body: Body) -> None:
         self._deadline = body.deadline
-        is_json = body.chunks and _JSON_START.match(body.chunks[0])
+        is_json = body.chunks and _JSON_START.match(without_bom(body.chunks[0]))
         chunks = _drain(body.chunks)
         self._pieces = map(_as_yaml, _at_commas(chunks)) if is_json else map(_thinned, chunks)
 

@@ -26,7 +26,7 @@ _FAULTS = (redis.RedisError, OSError)
 log = structlog.get_logger()
 
 
-class SharedCache:
+class RedisCache:
     def __init__(self, url: str) -> None:
         try:
             self._redis = redis.asyncio.Redis.from_url(

@@ -8,7 +8,8 @@ from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
 
 from fetcher.errors import InvalidManifest
 from fetcher.formats import yamlio
-from fetcher.sources.reader import View, join
+from fetcher.formats.paths import join
+from fetcher.sources.reader import TrackedReader
 
 IGNORE_FILE = ".kubernetesignore"
 
@@ -47,9 +48,9 @@ def _pattern(line: str, where: str) -> _Pattern:
 
 
 class Ignore:
-    def __init__(self, view: View, folder: str) -> None:
+    def __init__(self, reader: TrackedReader, folder: str) -> None:
         file = join(folder, IGNORE_FILE)
-        text = yamlio.decode(view.read(file), file) if view.kind(file) == "file" else ""
+        text = yamlio.file_text(reader.read(file), file) if reader.kind(file) == "file" else ""
         lines = enumerate(text.splitlines(), 1)
         self._spec = PathSpec(
             [_pattern(line, f"{file}:{number}") for number, line in lines if line]

@@ -6,26 +6,27 @@ from dataclasses import dataclass, field
 from fetcher.discover.ignore import IGNORE_FILE, Ignore
 from fetcher.errors import ChartNotFound, InvalidManifest, PathNotFound
 from fetcher.formats import yamlio
-from fetcher.formats.objects import encodable
+from fetcher.formats.paths import join
 from fetcher.formats.semver import Version, best
 from fetcher.models import Skipped
 from fetcher.plan import Plan
-from fetcher.plan.targets import Route
-from fetcher.sources.reader import BadLink, View, join
+from fetcher.plan.targets import ChannelTarget
+from fetcher.sources.reader import BadLink, TrackedReader
+from fetcher.text import encodable
 
 _KUSTOMIZATION_FILES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _MANIFEST_ENDINGS = (".yaml", ".yml", ".json")
 
 
 @dataclass(frozen=True)
-class Chart:
+class ChartUnit:
     path: str
     name: str
     version: str
 
 
 @dataclass(frozen=True)
-class Kustomization:
+class KustomizationUnit:
     path: str
     file: str
 
@@ -33,47 +34,47 @@ class Kustomization:
 @dataclass
 class Units:
     files: list[str] = field(default_factory=list)
-    kustomizations: list[Kustomization] = field(default_factory=list)
-    charts: list[Chart] = field(default_factory=list)
+    kustomizations: list[KustomizationUnit] = field(default_factory=list)
+    charts: list[ChartUnit] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
 
     def skip(self, origin: str, reason: str) -> None:
         self.skipped.append(Skipped(origin=encodable(origin) or ".", reason=reason))
 
 
-def discover(view: View, route: Route, plan: Plan) -> Units:
-    kind = view.kind(route.path)
+def discover(reader: TrackedReader, target: ChannelTarget, plan: Plan) -> Units:
+    kind = reader.kind(target.path)
     if kind is None:
-        raise PathNotFound(f"{route.source} has no path {route.path!r} at this revision")
+        raise PathNotFound(f"{target.source} has no path {target.path!r} at this revision")
     if kind == "file":
-        return Units(files=[route.path])
-    if route.is_chart and view.kind("Chart.yaml") != "file":
-        raise InvalidManifest(f"the archive of {route.selector.chart} has no Chart.yaml")
-    units = _Walk(view, route).run()
-    if not route.is_chart:
+        return Units(files=[target.path])
+    if target.is_chart and reader.kind("Chart.yaml") != "file":
+        raise InvalidManifest(f"the archive of {target.selector.chart} has no Chart.yaml")
+    units = _Walk(reader, target).run()
+    if not target.is_chart:
         _select_charts(units, plan)
     return units
 
 
 class _Walk:
-    def __init__(self, view: View, route: Route) -> None:
-        self._view, self._route = view, route
-        self._ignore = Ignore(view, route.path)
+    def __init__(self, reader: TrackedReader, target: ChannelTarget) -> None:
+        self._reader, self._target = reader, target
+        self._ignore = Ignore(reader, target.path)
         self._units = Units()
 
     def run(self) -> Units:
-        view, root, count = self._view, self._route.path, 0
-        pending = [(root, {view.real_path(root)})]
+        reader, root, count = self._reader, self._target.path, 0
+        pending = [(root, {reader.real_path(root)})]
         while pending:
             folder, above = pending.pop()
             if self._take_as_unit(folder):
                 continue
-            entries = view.entries(folder)
+            entries = reader.entries(folder)
             count += len(entries)
-            view.settings.check("max_files", count, f"the number of files in {root or '.'}")
+            reader.settings.check("max_files", count, f"the number of files in {root or '.'}")
             for name, entry in reversed(entries.items()):
                 path = join(folder, name)
-                if self._enters(path, entry.kind) and (real := view.real_path(path)) not in above:
+                if self._enters(path, entry.kind) and (real := reader.real_path(path)) not in above:
                     pending.append((path, above | {real}))
         self._units.files.sort()
         return self._units
@@ -92,7 +93,7 @@ class _Walk:
 
     def _leads_to_folder(self, link: str) -> bool:
         try:
-            kind = self._view.kind(link)
+            kind = self._reader.kind(link)
         except BadLink:
             kind = None
         if kind is None and not self._is_manifest(link):
@@ -102,28 +103,28 @@ class _Walk:
     def _is_manifest(self, path: str) -> bool:
         if path.rpartition("/")[2] == IGNORE_FILE:
             return False
-        return self._route.reads_every_file or path.lower().endswith(_MANIFEST_ENDINGS)
+        return self._target.reads_every_file or path.lower().endswith(_MANIFEST_ENDINGS)
 
     def _take_as_unit(self, folder: str) -> bool:
         markers = (join(folder, name) for name in ("Chart.yaml", *_KUSTOMIZATION_FILES))
-        file = next((path for path in markers if self._view.kind(path) == "file"), None)
+        file = next((path for path in markers if self._reader.kind(path) == "file"), None)
         if file is None:
             return False
-        if folder != self._route.path and self._ignore.hides(f"{folder}/"):
+        if folder != self._target.path and self._ignore.hides(f"{folder}/"):
             return True
         if encodable(folder) != folder:
             raise InvalidManifest(f"the name of the folder {folder} is not UTF-8; rename it")
-        documents = yamlio.load_all(self._view.read(file), file, self._view.settings, text=True)
+        documents = yamlio.load_all(self._reader.read(file), file, self._reader.settings, text=True)
         head = documents[0] if documents and isinstance(documents[0], dict) else {}
         if not file.endswith("Chart.yaml"):
             if head.get("kind") == "Component":
                 self._units.skip(folder, "a kustomize Component is never built alone")
             else:
-                self._units.kustomizations.append(Kustomization(folder, file))
+                self._units.kustomizations.append(KustomizationUnit(folder, file))
         elif head.get("type") == "library":
             self._units.skip(folder, "a library chart is never rendered alone")
         elif all(head.get(key) and isinstance(head[key], str) for key in ("name", "version")):
-            self._units.charts.append(Chart(folder, head["name"], head["version"]))
+            self._units.charts.append(ChartUnit(folder, head["name"], head["version"]))
         else:
             raise InvalidManifest(f"{file}: a chart needs a name and a version")
         return True
@@ -131,7 +132,7 @@ class _Walk:
 
 def _select_charts(units: Units, plan: Plan) -> None:
     spec, found = plan.subscription.spec, units.charts
-    by_name: dict[str, list[Chart]] = {}
+    by_name: dict[str, list[ChartUnit]] = {}
     for chart in found:
         if spec.name in ("", chart.name):
             by_name.setdefault(chart.name, []).append(chart)
@@ -147,7 +148,7 @@ def _select_charts(units: Units, plan: Plan) -> None:
             units.skip(chart.path, f"the chart {chart.name} {chart.version} is not selected")
 
 
-def _highest(charts: list[Chart], constraint: str) -> Chart | None:
+def _highest(charts: list[ChartUnit], constraint: str) -> ChartUnit | None:
     if constraint:
         wanted = best([chart.version for chart in charts], constraint)
         return next((chart for chart in charts if chart.version == wanted), None)
@@ -155,5 +156,5 @@ def _highest(charts: list[Chart], constraint: str) -> Chart | None:
     return max(versions, key=versions.__getitem__, default=charts[0])
 
 
-def _listed(charts: Iterable[Chart]) -> str:
+def _listed(charts: Iterable[ChartUnit]) -> str:
     return ", ".join(sorted({f"{chart.name} {chart.version}" for chart in charts})[:10])

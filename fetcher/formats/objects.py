@@ -31,9 +31,10 @@ def is_true(value: object) -> bool:
     return str(value).strip().lower() == "true"
 
 
-def encodable(text: str) -> str:
-    """A file name that is not UTF-8 has surrogates, which JSON cannot carry."""
-    return text.encode(errors="backslashreplace").decode()
+def is_marked_to_keep(annotations: Mapping[str, str]) -> bool:
+    """Whether Helm's or OCM's annotation says that the object must never be deleted."""
+    policy = annotations.get("helm.sh/resource-policy", "")
+    return policy.strip().lower() == "keep" or is_true(annotations.get(DO_NOT_DELETE))
 
 
 def json_digest(value: object) -> str:

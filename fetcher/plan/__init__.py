@@ -11,6 +11,7 @@ from fetcher.models import Cluster, Manifest, Notice, ResolveRequest
 from fetcher.plan.ocm import Override, Subscription, parse
 from fetcher.plan.packages import (
     Package,
+    Release,
     inline_values,
     kustomization_keys,
     read_packages,
@@ -18,8 +19,7 @@ from fetcher.plan.packages import (
 )
 from fetcher.plan.schedule import Timetable, read_timetable
 from fetcher.plan.supplied import Supplied
-from fetcher.plan.targets import Route, route_to
-from fetcher.render.job import Release
+from fetcher.plan.targets import ChannelTarget, target_in
 from fetcher.settings import Settings
 
 _EVERY_KUSTOMIZATION = "kustomization"
@@ -31,7 +31,7 @@ class Plan:
     """Equal for equal requests, their polling fields aside."""
     size: int
     subscription: Subscription
-    routes: tuple[Route, ...]
+    targets: tuple[ChannelTarget, ...]
     """The channel, and then the secondary one."""
     timetable: Timetable
     packages: dict[str, Package]
@@ -96,7 +96,7 @@ def make_plan(body: Any, key: str, size: int, types: Collection[str], settings: 
         for field, name in names.items()
         if name
     ]
-    routes = tuple(route_to(channel, subscription, supplied, types) for channel in channels)
+    targets = tuple(target_in(channel, subscription, supplied, types) for channel in channels)
     warnings: list[Notice] = []
     _check_version(subscription)
     packages = read_packages(subscription, supplied, settings)
@@ -104,9 +104,9 @@ def make_plan(body: Any, key: str, size: int, types: Collection[str], settings: 
         key=key,
         size=size + 4 * sum(package.size for package in packages.values()),
         subscription=subscription,
-        routes=routes,
+        targets=targets,
         timetable=read_timetable(
-            subscription, channels[0], routes[0].source.type == "git", warnings
+            subscription, channels[0], targets[0].source.type == "git", warnings
         ),
         packages=packages,
         cluster=request.cluster,

@@ -12,10 +12,28 @@ from fetcher.models import Manifest, Notice
 from fetcher.plan.dotted import set_path
 from fetcher.plan.ocm import Override, PackageOverrides, Subscription, ValuesFrom
 from fetcher.plan.supplied import Supplied
-from fetcher.render.job import ValuesFile
 from fetcher.settings import Settings
 
 _MAX_RELEASE_NAME = 31
+
+
+@dataclass(frozen=True)
+class ValuesFile:
+    path: str
+    """Relative to the chart."""
+
+
+@dataclass(frozen=True)
+class Release:
+    """What a Subscription asks of one chart: the Helm release to render."""
+
+    name: str
+    namespace: str
+    values: tuple[ValuesFile | Manifest, ...] = field(default=(), repr=False)
+    """Merged as Helm merges `--values`, the later winning."""
+    secret: bool = False
+    is_upgrade: bool = False
+    skip_schema: bool = False
 
 
 @dataclass

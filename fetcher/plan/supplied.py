@@ -2,10 +2,10 @@
 
 import base64
 
-from fetcher.errors import InvalidManifest, InvalidRequest, MissingReference
-from fetcher.formats import yamlio
+from fetcher.errors import InvalidRequest, MissingReference
 from fetcher.models import Manifest, ResolveRequest
 from fetcher.plan.ocm import Channel, DataObject, Named, parse
+from fetcher.text import decode
 
 
 class Supplied:
@@ -32,9 +32,13 @@ class Supplied:
         return self._decoded[kind, full_name]
 
     def text(self, kind: str, full_name: str, named_by: str) -> dict[str, str]:
-        """Every key, trimmed."""
+        """Every key's value as trimmed text.
+
+        A binary value, such as a keystore, is not an error. It is not left out either, since a
+        missing `pgpKeys` would turn signature checks off.
+        """
         data = self.data(kind, full_name, named_by)
-        return {key: _as_text(value).strip() for key, value in data.items()}
+        return {key: decode(value, "replace").strip() for key, value in data.items()}
 
     def _decode(self, kind: str, full_name: str, named_by: str) -> dict[str, bytes]:
         what = f"{kind} {full_name}"
@@ -53,14 +57,6 @@ class Supplied:
                 f"add it to the YAML, or to `{field}`"
             )
         return self._objects[kind, full_name]
-
-
-def _as_text(value: bytes) -> str:
-    """A keystore is no error. Nor is it left out, since a missing `pgpKeys` turns a check off."""
-    try:
-        return yamlio.decode(value, "")
-    except InvalidManifest:
-        return value.decode(errors="replace")
 
 
 def _from_base64(value: str, key: str, what: str) -> bytes:

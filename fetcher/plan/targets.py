@@ -8,13 +8,13 @@ from pydantic import SecretStr
 from fetcher.backend import Selector, Source
 from fetcher.errors import InvalidRequest, UnsupportedChannel
 from fetcher.formats.objects import is_true
+from fetcher.formats.paths import relative_to
 from fetcher.plan.ocm import Channel, ObjectRef, PackageFilter, Subscription
 from fetcher.plan.supplied import Supplied
-from fetcher.sources.reader import relative_to
 
 
 @dataclass(frozen=True)
-class Route:
+class ChannelTarget:
     channel: str
     source: Source
     selector: Selector
@@ -30,9 +30,9 @@ class Route:
         return self.source.type == "objectbucket"
 
 
-def route_to(
+def target_in(
     channel: Channel, subscription: Subscription, supplied: Supplied, types: Collection[str]
-) -> Route:
+) -> ChannelTarget:
     source = _source(channel, supplied, types)
     metadata = subscription.metadata
     if source.type == "helmrepo":
@@ -45,7 +45,7 @@ def route_to(
         path = _folder(
             metadata.at("github-path", "git-path") or _filter_path(subscription, supplied)
         )
-    return Route(channel.metadata.full_name, source, selector, path)
+    return ChannelTarget(channel.metadata.full_name, source, selector, path)
 
 
 def _source(channel: Channel, supplied: Supplied, types: Collection[str]) -> Source:

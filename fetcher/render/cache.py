@@ -12,10 +12,10 @@ from fetcher.cache.singleflight import Flights, Threads
 from fetcher.errors import ContentError, LimitExceeded
 from fetcher.metrics import Metrics
 from fetcher.render import plain
-from fetcher.render.job import Job, Render, content_key
+from fetcher.render.job import Job, Render, cache_key, encoding_json
 
 if TYPE_CHECKING:
-    from fetcher.cache.redis import SharedCache
+    from fetcher.cache.redis import RedisCache
 
 _ENTRY_BYTES = 300
 
@@ -26,15 +26,13 @@ def unpack(packed: bytes) -> Render:
 
 
 def _pack(render: Render) -> bytes:
-    try:
+    with encoding_json():
         return orjson.dumps(render, default=vars)
-    except orjson.JSONEncodeError:
-        raise LimitExceeded("an object nests too deeply, or a file's name is not UTF-8") from None
 
 
 class Renders:
     def __init__(
-        self, context: Context, metrics: Metrics, shared: "SharedCache | None", max_bytes: float
+        self, context: Context, metrics: Metrics, shared: "RedisCache | None", max_bytes: float
     ) -> None:
         self._settings, self._disk = context.settings, context.disk
         self._metrics, self._shared = metrics, shared
@@ -51,7 +49,7 @@ class Renders:
 
     def of_file(self, content: bytes, path: str) -> bytes:
         """Blocks. Parsing costs about as much as a read from disk, so only memory keeps it."""
-        key = content_key({path: content}, "plain")
+        key = cache_key({path: content}, "plain")
         if (packed := self._memory.get(key)) is None:
             self._memory.put(key, packed := _pack(plain.render_file(content, path, self._settings)))
         return packed

@@ -1,15 +1,23 @@
 """What a renderer takes and gives."""
 
 import hashlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 
+import orjson
 from pydantic import BaseModel
 
+from fetcher.errors import LimitExceeded
 from fetcher.formats.objects import json_digest
 from fetcher.models import Manifest, Notice, ReleaseInfo, Skipped, VolatileField
 
 FORMAT = 1
+"""Raise it when a render's content or its stored form changes, so that caches are rebuilt."""
+
+# Digests of volatile charts derive from this number. Changing it would rotate their generated
+# values and run their upgrade hooks in every cluster, so it never changes.
+_FINGERPRINT_VERSION = 1
 
 
 class Document(BaseModel):
@@ -48,26 +56,28 @@ class Job:
     """It uses a Secret's values, so its result stays in memory."""
 
 
-@dataclass(frozen=True)
-class ValuesFile:
-    path: str
-    """Relative to the chart."""
+@contextmanager
+def encoding_json() -> Iterator[None]:
+    """Turns orjson's refusal to write an object into an error that names the likely causes."""
+    try:
+        yield
+    except orjson.JSONEncodeError:
+        raise LimitExceeded("an object nests too deeply, or a file's name is not UTF-8") from None
 
 
-@dataclass(frozen=True)
-class Release:
-    name: str
-    namespace: str
-    values: tuple[ValuesFile | Manifest, ...] = field(default=(), repr=False)
-    """Merged as Helm merges `--values`, the later winning."""
-    secret: bool = False
-    is_upgrade: bool = False
-    skip_schema: bool = False
+def cache_key(files: Mapping[str, bytes], *parameters: object) -> str:
+    """The key under which the render of these files and JSON-like parameters is cached."""
+    return _hash(FORMAT, files, parameters)
 
 
-def content_key(files: Mapping[str, bytes], *parameters: object) -> str:
-    """A hash, computed here, of these very bytes and of JSON-like parameters."""
+def fingerprint_of(files: Mapping[str, bytes], *parameters: object) -> str:
+    """A hash of a chart's inputs that stands in for its volatile fields in the digest."""
+    return _hash(_FINGERPRINT_VERSION, files, parameters)
+
+
+def _hash(version: int, files: Mapping[str, bytes], parameters: tuple[object, ...]) -> str:
+    """The files are hashed here. A hash that a source supplied could name another's content."""
     hashes = sorted(
         (ascii(path), hashlib.sha256(content).hexdigest()) for path, content in files.items()
     )
-    return json_digest([FORMAT, hashes, parameters])
+    return json_digest([version, hashes, parameters])

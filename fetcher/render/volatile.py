@@ -15,7 +15,7 @@ _POD_ANNOTATIONS = re.compile(r"/template/metadata/annotations(/|$)")
 _NAMED_FIELDS = 20
 
 
-def steadied(
+def mark_volatile(
     render: Callable[[], Render], calls: Calls, fingerprint: str, unit: str, secret: bool = False
 ) -> Render:
     """The render, with its volatile fields and warnings. With `secret`, these name no content."""

@@ -6,15 +6,15 @@ from fetcher.errors import (
     ContentError,
     FetcherError,
     Overloaded,
-    PassingError,
     PathNotFound,
     SourceAuthFailed,
     SourceUnreachable,
     SourceUntrusted,
+    TransientError,
 )
 from fetcher.models import Notice
 from fetcher.plan import Plan
-from fetcher.plan.targets import Route
+from fetcher.plan.targets import ChannelTarget
 from fetcher.service.pipeline import Pipeline
 from fetcher.service.response import Answer
 from fetcher.sources.session import Visit
@@ -24,17 +24,17 @@ _TRIES = 3
 
 async def answer_by_any_route(pipeline: Pipeline, plan: Plan, visit: Visit) -> Answer:
     errors: list[FetcherError] = []
-    for route in plan.routes:
+    for target in plan.targets:
         try:
-            return await _answer(pipeline, plan, route, visit)
+            return await _answer(pipeline, plan, target, visit)
         except FetcherError as error:
             errors.append(error)
-        failure = visit.failures.get((route.source.identity, route.selector))
-        if not isinstance(failure, PassingError | SourceAuthFailed | SourceUntrusted):
+        failure = visit.failures.get((target.source.identity, target.selector))
+        if not isinstance(failure, TransientError | SourceAuthFailed | SourceUntrusted):
             break
-    if all(isinstance(error, PassingError) for error in errors) and visit.failures:
-        for route in plan.routes[: len(errors)]:
-            if answer := await _stale_answer(pipeline, plan, route, visit):
+    if all(isinstance(error, TransientError) for error in errors) and visit.failures:
+        for target in plan.targets[: len(errors)]:
+            if answer := await _stale_answer(pipeline, plan, target, visit):
                 return answer
     first, *others = errors
     more = "".join(f"; the secondary channel failed too: {other.detail}" for other in others)
@@ -42,15 +42,15 @@ async def answer_by_any_route(pipeline: Pipeline, plan: Plan, visit: Visit) -> A
 
 
 async def _stale_answer(
-    pipeline: Pipeline, plan: Plan, route: Route, visit: Visit
+    pipeline: Pipeline, plan: Plan, target: ChannelTarget, visit: Visit
 ) -> Answer | None:
     """Starts over for each further source that turns out to be down, with its last good pin."""
     visit.may_be_stale = True
     while True:
         known_failures = len(visit.failures)
         try:
-            return await _answer(pipeline, plan, route, visit)
-        except PassingError:
+            return await _answer(pipeline, plan, target, visit)
+        except TransientError:
             if len(visit.failures) == known_failures:
                 return None
         except ContentError:
@@ -59,12 +59,12 @@ async def _stale_answer(
             return None  # The source may have been mended since, so the outage is what to tell.
 
 
-async def _answer(pipeline: Pipeline, plan: Plan, route: Route, visit: Visit) -> Answer:
+async def _answer(pipeline: Pipeline, plan: Plan, target: ChannelTarget, visit: Visit) -> Answer:
     trouble: FetcherError
     for _ in range(_TRIES):
         visit.start_over()
         try:
-            shaped = await pipeline.run(plan, route, visit)
+            shaped = await pipeline.run(plan, target, visit)
         except CacheDamaged:
             visit.drop_snapshots()
             trouble = Overloaded("the disk cache is damaged again and again", retry_after=10)
@@ -79,5 +79,5 @@ async def _answer(pipeline: Pipeline, plan: Plan, route: Route, visit: Visit) ->
         outages = [
             Notice(code=error.code, message=error.detail) for error in visit.failures.values()
         ]
-        return Answer(plan, route, shaped, list(visit.pinned.values()), visit.is_stale, outages)
+        return Answer(plan, target, shaped, list(visit.pinned.values()), visit.is_stale, outages)
     raise trouble

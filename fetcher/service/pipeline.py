@@ -9,19 +9,20 @@ from functools import partial
 from fetcher.backend import Selector, Source
 from fetcher.cache.memory import MemoryCache
 from fetcher.discover.units import Units, discover
-from fetcher.formats.objects import encodable
+from fetcher.formats.paths import join
 from fetcher.metrics import Metrics
 from fetcher.models import Notice
 from fetcher.plan import Plan
-from fetcher.plan.targets import Route
+from fetcher.plan.targets import ChannelTarget
 from fetcher.render import helm, kustomize
 from fetcher.render.cache import Renders, unpack
 from fetcher.render.job import Job, Render
 from fetcher.render.sandbox.tools import Tools
 from fetcher.settings import Settings
 from fetcher.shape import Shaped, shape
-from fetcher.sources.reader import Facts, View, essential, join
+from fetcher.sources.reader import Facts, TrackedReader, essential
 from fetcher.sources.session import Visit
+from fetcher.text import encodable
 
 _HOOK_FOLDERS = ("prehook", "posthook")
 
@@ -59,9 +60,9 @@ class Pipeline:
         )
         self._building: dict[tuple[str, str], asyncio.Event] = {}
 
-    async def run(self, plan: Plan, route: Route, visit: Visit) -> Shaped:
-        key = plan.key, route.channel
-        await visit.pin(route.source, route.selector)
+    async def run(self, plan: Plan, target: ChannelTarget, visit: Visit) -> Shaped:
+        key = plan.key, target.channel
+        await visit.pin(target.source, target.selector)
         shaped = await self._reuse(key, visit)
         if shaped is None and (twin := self._building.get(key)):
             visit.admit()
@@ -71,10 +72,10 @@ class Pipeline:
         if shaped:
             return shaped
         visit.trace.outcome = "miss"
-        visit.forget_all_but(route.source, route.selector)
+        visit.forget_all_but(target.source, target.selector)
         self._building[key] = done = asyncio.Event()
         try:
-            self._resolutions.put(key, resolution := await self._build(plan, route, visit))
+            self._resolutions.put(key, resolution := await self._build(plan, target, visit))
         finally:
             done.set()
             if self._building.get(key) is done:
@@ -98,54 +99,56 @@ class Pipeline:
             self._resolutions.put(key, _Resolution(known.shaped, tuple(readings)))
         return known.shaped
 
-    async def _build(self, plan: Plan, route: Route, visit: Visit) -> _Resolution:
-        view = await visit.view(route.source, route.selector)
+    async def _build(self, plan: Plan, target: ChannelTarget, visit: Visit) -> _Resolution:
+        reader = await visit.reader(target.source, target.selector)
         began = time.perf_counter()
-        units = await visit.run(discover, view, route, plan)
+        units = await visit.run(discover, reader, target, plan)
         visit.trace.add("discover", began)
 
         began = time.perf_counter()
         warnings: list[Notice] = []
-        parts = await visit.run(self._read_files, view, units.files) if units.files else []
-        parts += await self._render(self._jobs(view, units, plan, warnings), visit)
+        parts = await visit.run(self._read_files, reader, units.files) if units.files else []
+        parts += await self._render(self._jobs(reader, units, plan, warnings), visit)
         visit.trace.add("render", began)
 
         began = time.perf_counter()
         whole = Render(skipped=units.skipped, warnings=warnings)
         resolution = await visit.run(
-            lambda: self._finish(_gather(parts, route, whole), plan, visit)
+            lambda: self._finish(_gather(parts, target, whole), plan, visit)
         )
         visit.trace.add("shape", began)
         return resolution
 
     def _finish(self, render: Render, plan: Plan, visit: Visit) -> _Resolution:
         readings = (
-            _Reading(view.source, selector, view.snapshot.key, essential(view.facts))
-            for (_, selector), view in visit.views.items()
+            _Reading(reader.source, selector, reader.snapshot.key, essential(reader.facts))
+            for (_, selector), reader in visit.views.items()
         )
         return _Resolution(shape(render, plan, self._settings), tuple(readings))
 
-    def _read_files(self, view: View, paths: list[str]) -> list[tuple[str, bytes]]:
+    def _read_files(self, reader: TrackedReader, paths: list[str]) -> list[tuple[str, bytes]]:
         parts, size = [], 0
         for path in paths:
-            parts.append((path, packed := self._renders.of_file(view.read(path), encodable(path))))
+            parts.append(
+                (path, packed := self._renders.of_file(reader.read(path), encodable(path)))
+            )
             self._check_size(size := size + len(packed))
         return parts
 
     def _jobs(
-        self, view: View, units: Units, plan: Plan, warnings: list[Notice]
+        self, reader: TrackedReader, units: Units, plan: Plan, warnings: list[Notice]
     ) -> dict[str, Callable[[], Job]]:
         """By the unit's path, a call that reads its inputs."""
         jobs: dict[str, Callable[[], Job]] = {}
         for unit in units.kustomizations:
             overrides = plan.kustomization_overrides(unit.file, self._settings)
             jobs[unit.path] = partial(
-                kustomize.prepare, view, unit.path, overrides, plan.cluster, self._tools
+                kustomize.prepare, reader, unit.path, overrides, plan.cluster, self._tools
             )
         for chart in units.charts:
             release = plan.release(chart.name, warnings)
             jobs[chart.path] = partial(
-                helm.prepare, view, chart.path, release, plan.cluster, self._tools
+                helm.prepare, reader, chart.path, release, plan.cluster, self._tools
             )
         return jobs
 
@@ -176,11 +179,11 @@ class Pipeline:
         self._settings.check("max_result_bytes", size, "the size of the result")
 
 
-def _gather(parts: list[tuple[str, bytes]], route: Route, whole: Render) -> Render:
+def _gather(parts: list[tuple[str, bytes]], target: ChannelTarget, whole: Render) -> Render:
     for path, packed in parts:
         render = unpack(packed)
         events = [
-            name for name in _HOOK_FOLDERS if f"{path}/".startswith(f"{join(route.path, name)}/")
+            name for name in _HOOK_FOLDERS if f"{path}/".startswith(f"{join(target.path, name)}/")
         ]
         for document in render.documents:
             document.events = document.events or events

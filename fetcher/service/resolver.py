@@ -32,7 +32,7 @@ from fetcher.sources.session import Facilities, Freshness, Trace, Visit
 from fetcher.sources.trees import Snapshots
 
 if TYPE_CHECKING:
-    from fetcher.cache.redis import SharedCache
+    from fetcher.cache.redis import RedisCache
 
 _POLLING_FIELDS = [field.alias for field in Polling.model_fields.values()]
 _READING_THREADS = 4
@@ -123,7 +123,7 @@ class Resolver:
         )
 
     async def _visit(self, plan: Plan, freshness: Freshness, trace: Trace) -> Answer:
-        visit = Visit(self._shared, freshness, trace, plan.routes[0].source.url)
+        visit = Visit(self._shared, freshness, trace, plan.targets[0].source.url)
         try:
             answer = await answer_by_any_route(self._pipeline, plan, visit)
         finally:
@@ -145,9 +145,9 @@ class Resolver:
         return Freshness(max(floor, oldest), oldest_stale if max_age else None, held)
 
 
-def _connect_replicas(settings: Settings) -> "SharedCache | None":
+def _connect_replicas(settings: Settings) -> "RedisCache | None":
     if settings.redis_url is None:
         return None
-    from fetcher.cache.redis import SharedCache  # redis-py is large, and mostly not needed
+    from fetcher.cache.redis import RedisCache  # redis-py is large, and mostly not needed
 
-    return SharedCache(settings.redis_url.get_secret_value())
+    return RedisCache(settings.redis_url.get_secret_value())

@@ -7,7 +7,7 @@ import orjson
 
 from fetcher.models import Notice
 from fetcher.plan import Plan
-from fetcher.plan.targets import Route
+from fetcher.plan.targets import ChannelTarget
 from fetcher.shape import Shaped
 from fetcher.sources.pins import Name, Pin
 
@@ -22,7 +22,7 @@ def to_microseconds(moment: datetime) -> int:
 @dataclass(frozen=True, slots=True)
 class Answer:
     plan: Plan
-    route: Route
+    target: ChannelTarget
     shaped: Shaped
     pinned: list[tuple[Name, Pin]]
     """The channel's own comes first."""
@@ -31,7 +31,7 @@ class Answer:
 
     @property
     def secondary(self) -> bool:
-        return self.route is not self.plan.routes[0]
+        return self.target is not self.plan.targets[0]
 
     @property
     def degraded(self) -> bool:
@@ -49,8 +49,8 @@ class Answer:
         response = {
             "digest": self.shaped.digest,
             "source": {
-                "type": self.route.source.type,
-                "channel": self.route.channel,
+                "type": self.target.source.type,
+                "channel": self.target.channel,
                 "secondary": self.secondary,
                 "stale": self.stale,
                 "revision": self.pinned[0][1].revision.name,

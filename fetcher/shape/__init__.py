@@ -5,11 +5,11 @@ from typing import Any
 
 import orjson
 
-from fetcher.errors import EmptyResult, LimitExceeded
+from fetcher.errors import EmptyResult
 from fetcher.formats.objects import json_digest, locate, object_id
 from fetcher.models import Notice
 from fetcher.plan import Plan
-from fetcher.render.job import Document, Render
+from fetcher.render.job import Document, Render, encoding_json
 from fetcher.settings import Settings
 from fetcher.shape import steps
 
@@ -33,13 +33,11 @@ def shape(render: Render, plan: Plan, settings: Settings) -> Shaped:
     steps.place(render, plan)
     steps.allow_and_deny(render, plan)
     steps.stamp(render, plan, settings)
-    try:
+    with encoding_json():
         steps.drop_duplicates(render, written)
         steps.warn_of_removed_apis(render, plan)
         steps.order(render)
         result = _serialise(render)
-    except orjson.JSONEncodeError:
-        raise LimitExceeded("an object nests too deeply, or a file's name is not UTF-8") from None
     if not plan.allow_empty and all(document.events for document in render.documents):
         raise _empty(render)
     settings.check("max_result_bytes", len(result), "the size of the result")

@@ -8,7 +8,7 @@ import orjson
 
 from fetcher.errors import DuplicateResource
 from fetcher.formats import objects
-from fetcher.formats.objects import is_true, json_digest, object_id
+from fetcher.formats.objects import json_digest, object_id
 from fetcher.models import Manifest, Notice, Skipped
 from fetcher.plan import Plan
 from fetcher.plan.dotted import set_path
@@ -188,8 +188,7 @@ def stamp(render: Render, plan: Plan, settings: Settings) -> None:
             annotations.pop(objects.CLUSTER_ADMIN, None)
             if plan.cluster_admin:
                 annotations[objects.CLUSTER_ADMIN] = "true"
-        kept = annotations.get("helm.sh/resource-policy", "").strip().lower() == "keep"
-        if kept or is_true(annotations.get(objects.DO_NOT_DELETE)):
+        if objects.is_marked_to_keep(annotations):
             document.prune = False
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from fetcher.backend import Revision, Selector, Source
 from fetcher.cache.memory import MemoryCache
 from fetcher.cache.singleflight import detach, outcome_of
-from fetcher.errors import AccessError, FetcherError, PassingError, SourceNotFound
+from fetcher.errors import AccessError, FetcherError, SourceNotFound, TransientError
 from fetcher.formats.urls import repository_key
 from fetcher.sources.backends import Fetcher
 
@@ -114,7 +114,7 @@ class Pins:
     def failed(self, name: Name, error: FetcherError) -> None:
         """What a source has refused is not served again from memory, fresh or stale."""
         now = self._clock.now()
-        if isinstance(error, PassingError):
+        if isinstance(error, TransientError):
             name.outage = now, copy.copy(error)
             return
         names = [name]

@@ -1,12 +1,12 @@
 """A revision as renderers see it: links and submodules followed, limits kept, reads noted."""
 
-import posixpath
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from fetcher.backend import Entry, Revision, Selector, Source, Tree
 from fetcher.errors import InvalidManifest, PathNotFound
+from fetcher.formats.paths import join
 from fetcher.settings import Settings
 
 _MAX_LINKS = 40
@@ -82,20 +82,8 @@ def essential(facts: Facts) -> Facts:
     return {about: found for about, found in facts.items() if not is_implied(about[0])}
 
 
-def join(folder: str, name: str) -> str:
-    return f"{folder}/{name}" if folder else name
-
-
-def relative_to(folder: str, path: str) -> str | None:
-    """`path` as seen from `folder`, normalised; None if it is absolute or leaves the source."""
-    joined = posixpath.normpath(posixpath.join(folder, path))
-    if joined == ".." or joined.startswith(("/", "../")):
-        return None
-    return "" if joined == "." else joined
-
-
 @dataclass(frozen=True, eq=False)
-class View:
+class TrackedReader:
     """Paths are from the source's root, with `/`; the root is ``""``.
 
     Every read goes into `facts`. While a later revision bears them out, the answer stands.
@@ -104,10 +92,14 @@ class View:
     source: Source
     snapshot: Snapshot
     settings: Settings
-    opened: Callable[[Source, Selector], "View"]
+    opened: Callable[[Source, Selector], "TrackedReader"]
     facts: Facts = field(default_factory=dict)
 
-    def remote(self, type: str, url: str, selector: Selector) -> "View":
+    @property
+    def revision_key(self) -> str:
+        return self.snapshot.key
+
+    def remote(self, type: str, url: str, selector: Selector) -> "TrackedReader":
         """Another source that this one's content names. Callers bound the nesting."""
         return self.opened(self.source.towards(type, url), selector)
 
@@ -122,8 +114,8 @@ class View:
     def entries(self, folder: str) -> dict[str, Entry]:
         """A folder's children by name, in order. No link among them has been followed."""
         place = self._need(folder, "folder")
-        place.view._note(place.path, content=True)
-        listing = place.view.snapshot.listing(place.path)
+        place.reader._note(place.path, content=True)
+        listing = place.reader.snapshot.listing(place.path)
         for name in listing:
             if name in ("", ".", "..") or "/" in name or "\0" in name:
                 raise InvalidManifest(f"{folder or '.'} holds an entry named {name!r}; remove it")
@@ -131,7 +123,7 @@ class View:
 
     def read(self, path: str) -> bytes:
         place = self._need(path, "file")
-        content = place.view._content(place.path)
+        content = place.reader._content(place.path)
         self.settings.check("max_file_bytes", len(content), f"the size of {path}")
         if content.startswith(_LFS_POINTER):
             raise InvalidManifest(
@@ -211,26 +203,26 @@ class View:
 
 @dataclass(frozen=True, slots=True)
 class _Place:
-    view: View
+    reader: TrackedReader
     path: str
-    """Within `view`, which may be a submodule's."""
+    """Within `reader`, which may be a submodule's."""
     shown: str
     kind: Literal["file", "folder"]
     nesting: int
 
     def child(self, name: str) -> "_Place | str | None":
         """The place of this name, or the target of the link that has it."""
-        view, path, shown = self.view, join(self.path, name), join(self.shown, name)
-        match view._note(path, content=False):
+        reader, path, shown = self.reader, join(self.path, name), join(self.shown, name)
+        match reader._note(path, content=False):
             case "file" | "folder" as kind:
-                return _Place(view, path, shown, kind, self.nesting)
+                return _Place(reader, path, shown, kind, self.nesting)
             case "link":
-                return view._content(path).decode(errors="surrogateescape")
+                return reader._content(path).decode(errors="surrogateescape")
             case "submodule":
-                view.settings.check("max_nesting", self.nesting + 1, f"the nesting of {shown}")
-                view._note(".gitmodules", content=True)
-                url = view._content(path).decode(errors="replace")
-                commit = view.snapshot.listing(self.path)[name].digest
-                inner = view.remote("git", url, Selector(commit=commit))
+                reader.settings.check("max_nesting", self.nesting + 1, f"the nesting of {shown}")
+                reader._note(".gitmodules", content=True)
+                url = reader._content(path).decode(errors="replace")
+                commit = reader.snapshot.listing(self.path)[name].digest
+                inner = reader.remote("git", url, Selector(commit=commit))
                 return _Place(inner, "", shown, "folder", self.nesting + 1)
         return None

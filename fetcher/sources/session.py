@@ -8,12 +8,12 @@ from typing import TypeVar
 
 from fetcher.backend import RevisionGone, Selector, Source
 from fetcher.cache.singleflight import Threads
-from fetcher.errors import FetcherError, PassingError
+from fetcher.errors import FetcherError, TransientError
 from fetcher.metrics import Metrics
 from fetcher.service.admission import Admission
 from fetcher.settings import Settings
 from fetcher.sources.pins import Name, Pin, Pins
-from fetcher.sources.reader import NotOpenYet, Snapshot, View
+from fetcher.sources.reader import NotOpenYet, Snapshot, TrackedReader
 from fetcher.sources.trees import Snapshots
 
 Value = TypeVar("Value")
@@ -61,7 +61,7 @@ class Visit:
         self._shared, self._freshness, self._url = shared, freshness, url
         self.trace = trace
         self.pinned: dict[NameKey, tuple[Name, Pin]] = {}
-        self.views: dict[NameKey, View] = {}
+        self.views: dict[NameKey, TrackedReader] = {}
         self.failures: dict[NameKey, FetcherError] = {}
         self.may_be_stale = False
         self.is_stale = False
@@ -119,11 +119,13 @@ class Visit:
         finally:
             self.trace.add("open", began)
 
-    async def view(self, source: Source, selector: Selector) -> View:
+    async def reader(self, source: Source, selector: Selector) -> TrackedReader:
         key = source.identity, selector
         if key not in self.views:
             snapshot = await self.snapshot(source, selector)
-            self.views.setdefault(key, View(source, snapshot, self._shared.settings, self._opened))
+            self.views.setdefault(
+                key, TrackedReader(source, snapshot, self._shared.settings, self._opened)
+            )
         return self.views[key]
 
     async def run(self, work: Callable[..., Value], *arguments: object) -> Value:
@@ -134,7 +136,7 @@ class Visit:
                 return await self._shared.threads.run(work, *arguments)
             except NotOpenYet as needed:
                 source, selector = needed.source, needed.selector
-            await self.view(source, selector)
+            await self.reader(source, selector)
 
     def keep_for_outages(self) -> None:
         for name, pin in self.pinned.values():
@@ -148,10 +150,10 @@ class Visit:
         for name, pin in self.pinned.values():
             self._shared.snapshots.drop(name.source, pin.revision)
 
-    def _opened(self, source: Source, selector: Selector) -> View:
-        if (view := self.views.get((source.identity, selector))) is None:
+    def _opened(self, source: Source, selector: Selector) -> TrackedReader:
+        if (reader := self.views.get((source.identity, selector))) is None:
             raise NotOpenYet(source, selector)
-        return view
+        return reader
 
     async def _look_up(self, key: NameKey, name: Name) -> Pin:
         self.admit()
@@ -171,7 +173,7 @@ class Visit:
 
     def _stale(self, name: Name, failure: FetcherError) -> Pin:
         pin, oldest = name.last_good, self._freshness.oldest_stale
-        usable = self.may_be_stale and isinstance(failure, PassingError)
+        usable = self.may_be_stale and isinstance(failure, TransientError)
         if not usable or pin is None or oldest is None or pin.observed_at < oldest:
             raise copy.copy(failure)
         self.is_stale = True

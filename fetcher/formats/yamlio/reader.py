@@ -1,6 +1,5 @@
 """Reads YAML and JSON as kubectl does, within limits. No error quotes the content."""
 
-import codecs
 import json
 import re
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from yaml.cyaml import CParser  # type: ignore[attr-defined]  # missing from the
 from fetcher.errors import InvalidManifest
 from fetcher.formats.yamlio.scalars import json_number, key_text, plain_value, tagged_value
 from fetcher.settings import Settings
+from fetcher.text import decode, without_inner_boms
 
 KeepText = Literal["nothing", "labels", "all"]
 """Which scalars keep their spelling, so that `1.10` is not `1.1`. `labels` includes annotations."""
@@ -22,12 +22,12 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _BLANK = re.compile(r"\s*")
 
 
-def decode(content: bytes, name: str) -> str:
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+def file_text(content: bytes, name: str, errors: str = "strict") -> str:
+    """The text of the file `name`, or an error that names the line of its first bad byte."""
     try:
-        return content.decode("utf-16" if utf16 else "utf-8-sig")
+        return decode(content, errors)
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise InvalidManifest(f"{name}:{line}: the text is not UTF-8; save it as UTF-8") from None
 
 
@@ -35,11 +35,11 @@ def numbered(
     content: bytes, name: str, settings: Settings, keep_text: KeepText = "labels"
 ) -> list[tuple[int, Any]]:
     """Each document that is not empty, with the line where it begins."""
-    text = decode(content, name)
+    text = file_text(content, name)
     if text.lstrip().startswith("{") and (values := _json_stream(text, keep_text, name, settings)):
         return values
     # kubectl cuts a file into documents first, so each may have a BOM, and `---#` separates.
-    text = _SEPARATOR_BEFORE_COMMENT.sub("--- #", text.replace("\n\ufeff", "\n"))
+    text = _SEPARATOR_BEFORE_COMMENT.sub("--- #", without_inner_boms(text))
     return _Builder(name, settings, keep_text).read(text if text.endswith("\n") else text + "\n")
 
 

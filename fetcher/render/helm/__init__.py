@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from fetcher.errors import InvalidRequest, RenderFailed
 from fetcher.models import Cluster, ReleaseInfo
+from fetcher.plan.packages import Release
 from fetcher.render.budget import Budget
 from fetcher.render.calls import calls_of
 from fetcher.render.complaint import complaint
@@ -13,21 +14,23 @@ from fetcher.render.helm.failures import without_values
 from fetcher.render.helm.output import OutputReader
 from fetcher.render.helm.schema import SKIP_HINT, check_schemas
 from fetcher.render.helm.values import merged_values
-from fetcher.render.job import Job, Release, Render, content_key
+from fetcher.render.job import Job, Render, cache_key, fingerprint_of
 from fetcher.render.sandbox.tools import Tool, Tools
-from fetcher.render.volatile import steadied
-from fetcher.sources.reader import View
+from fetcher.render.volatile import mark_volatile
+from fetcher.sources.reader import TrackedReader
 
 _ARCHIVE = "chart.tgz"
 
 
-def prepare(view: View, path: str, release: Release, cluster: Cluster, tools: Tools) -> Job:
+def prepare(
+    reader: TrackedReader, path: str, release: Release, cluster: Cluster, tools: Tools
+) -> Job:
     helm = tools.find("helm")
-    chart = load_chart(view, path, Budget(view.settings, f"the chart {path}".strip()))
-    values = merged_values(view, path, release.values)
-    fingerprint = content_key(chart.files, values.decode())
+    chart = load_chart(reader, path, Budget(reader.settings, f"the chart {path}".strip()))
+    values = merged_values(reader, path, release.values)
+    fingerprint = fingerprint_of(chart.files, values.decode())
     arguments = _arguments(release, cluster)
-    key = content_key({}, "helm", helm.identity, path, fingerprint, arguments, release.secret)
+    key = cache_key({}, "helm", helm.identity, path, fingerprint, arguments, release.secret)
     run = _Template(tools, helm, path, chart, release, arguments, values, fingerprint)
     return Job("helm", key, run, release.secret)
 
@@ -62,7 +65,7 @@ class _Template:
             check_schemas(self.chart.files, self.path, SKIP_HINT)
         calls = calls_of(self.chart.files, self.values)
         unit = f"the chart {self.chart.name}"
-        return steadied(self._once, calls, self.fingerprint, unit, self.release.secret)
+        return mark_volatile(self._once, calls, self.fingerprint, unit, self.release.secret)
 
     def _once(self) -> Render:
         files, secret = self.chart.files, self.release.secret

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 
 from fetcher.backend import Selector
 from fetcher.errors import RenderFailed
+from fetcher.formats.paths import join, relative_to
 from fetcher.render.budget import Budget
 from fetcher.render.helm.archive import unpack
 from fetcher.render.helm.ignore import HelmIgnore
 from fetcher.render.helm.metadata import Dependency, Metadata
-from fetcher.sources.reader import View, join, relative_to
+from fetcher.sources.reader import TrackedReader
 
 # Helm passes over what begins with a dot or an underscore in charts/.
 _PACKED = re.compile(r"((?:charts/[^/._][^/]*/)*charts)/([^/._][^/]*)\.tgz")
@@ -28,21 +29,21 @@ class Chart:
 
 @dataclass(frozen=True)
 class _Place:
-    view: View
+    reader: TrackedReader
     folder: str
     shown: str
 
     @property
     def identity(self) -> tuple[str, str, str]:
-        return self.view.source.url, self.view.snapshot.key, self.folder
+        return self.reader.source.url, self.reader.revision_key, self.folder
 
 
-def load_chart(view: View, folder: str, budget: Budget) -> Chart:
-    return _load((_Place(view, view.real_path(folder), folder),), budget)
+def load_chart(reader: TrackedReader, folder: str, budget: Budget) -> Chart:
+    return _load((_Place(reader, reader.real_path(folder), folder),), budget)
 
 
-def repository_view(view: View, wanted: Dependency, named_in: str) -> View:
-    """The chart from its repository; the view's root is the chart's."""
+def repository_reader(reader: TrackedReader, wanted: Dependency, named_in: str) -> TrackedReader:
+    """The chart from its repository; the reader's root is the chart's."""
     if not _REPOSITORY.match(wanted.repository):
         alias = wanted.repository.startswith(("@", "alias:"))
         what = "the name of a `helm repo add` on some other machine" if alias else "not supported"
@@ -51,7 +52,7 @@ def repository_view(view: View, wanted: Dependency, named_in: str) -> View:
             "give its http://, https:// or oci:// URL, or vendor the chart"
         )
     selector = Selector(chart=wanted.name, version=wanted.version)
-    return view.remote("helmrepo", wanted.repository, selector)
+    return reader.remote("helmrepo", wanted.repository, selector)
 
 
 def _load(chain: tuple[_Place, ...], budget: Budget) -> Chart:
@@ -72,11 +73,11 @@ def _load(chain: tuple[_Place, ...], budget: Budget) -> Chart:
 
 
 def _own_files(place: _Place, budget: Budget) -> Files:
-    view, rules = place.view, join(place.folder, ".helmignore")
-    if view.kind(join(place.folder, "Chart.yaml")) != "file":
+    reader, rules = place.reader, join(place.folder, ".helmignore")
+    if reader.kind(join(place.folder, "Chart.yaml")) != "file":
         raise RenderFailed(f"{place.shown or '.'} is no chart: it has no Chart.yaml")
-    content = view.read(rules) if view.kind(rules) == "file" else b""
-    files = view.files(place.folder, HelmIgnore(content, rules).ignores)
+    content = reader.read(rules) if reader.kind(rules) == "file" else b""
+    files = reader.files(place.folder, HelmIgnore(content, rules).ignores)
     # In an archive, helm would take it for a folder's end, and so find files that were not checked.
     if odd := next((path for path in files if "\\" in path), None):
         raise RenderFailed(f"{join(place.shown, odd)} has a backslash in its name; rename it")
@@ -121,7 +122,7 @@ def _dependency(
         raise RenderFailed(f"the charts' dependencies form a cycle: {route}")
     budget.settings.check("max_nesting", len(chain), f"the nesting of dependencies ({route})")
     chart = _load((*chain, place), budget)
-    local = place.view is chain[-1].view
+    local = place.reader is chain[-1].reader
     if chart.name != wanted.name or (local and not wanted.accepts(chart.version)):
         raise RenderFailed(
             f"{join(metadata.folder, 'Chart.yaml')} asks for {wanted.name} {wanted.version}, "
@@ -131,17 +132,17 @@ def _dependency(
 
 
 def _locate(parent: _Place, metadata: Metadata, wanted: Dependency, index: int) -> _Place:
-    named_in, view = join(parent.shown, "Chart.yaml"), parent.view
+    named_in, reader = join(parent.shown, "Chart.yaml"), parent.reader
     if not wanted.repository:
         raise RenderFailed(
             f"{named_in}: {wanted.name!r} is not in charts/ and has no `repository`; add either"
         )
     if not wanted.repository.startswith("file://"):
         wanted = metadata.locked(wanted, index) if _REPOSITORY.match(wanted.repository) else wanted
-        remote = repository_view(view, wanted, named_in)
+        remote = repository_reader(reader, wanted, named_in)
         return _Place(remote, "", join(str(remote.source).rstrip("/"), wanted.name))
     folder = relative_to(parent.folder, wanted.repository.removeprefix("file://"))
-    if folder is None or view.kind(folder) != "folder":
+    if folder is None or reader.kind(folder) != "folder":
         fault = "leaves the source" if folder is None else "is no folder of the source"
         raise RenderFailed(f"{named_in}: the repository {wanted.repository!r} {fault}")
-    return _Place(view, view.real_path(folder), folder)
+    return _Place(reader, reader.real_path(folder), folder)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from fetcher.sources.reader import join
+from fetcher.formats.paths import join
 
 WITHHELD = (
     "The rest is withheld, since the values include a Secret's; "

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from fetcher.errors import LimitExceeded, RenderFailed
+from fetcher.text import without_bom
 
 _DEFAULT = "templates/.?*"
 _MAX_PATTERNS = 1000
@@ -30,7 +31,8 @@ class _Rule:
 
 class HelmIgnore:
     def __init__(self, content: bytes, name: str) -> None:
-        lines = [line.strip() for line in content.decode("utf-8-sig", "replace").split("\n")]
+        text = without_bom(content).decode(errors="replace")
+        lines = [line.strip() for line in text.split("\n")]
         patterns = [line for line in lines if line and not line.startswith("#")]
         if len(patterns) > _MAX_PATTERNS:
             raise LimitExceeded(f"{name} has over {_MAX_PATTERNS} patterns")

@@ -6,9 +6,9 @@ from typing import Any
 
 from fetcher.errors import RenderFailed
 from fetcher.formats import yamlio
+from fetcher.formats.paths import join
 from fetcher.formats.semver import Constraint, Version
 from fetcher.settings import Settings
-from fetcher.sources.reader import join
 
 
 @dataclass(frozen=True)

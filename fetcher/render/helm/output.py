@@ -7,12 +7,13 @@ from typing import Any
 
 from fetcher.errors import InvalidManifest, LimitExceeded, RenderFailed
 from fetcher.formats import yamlio
+from fetcher.formats.paths import join
 from fetcher.models import ReleaseInfo, Skipped
 from fetcher.render.helm.failures import WITHHELD
 from fetcher.render.job import Document, Render
 from fetcher.render.plain import objects_in
 from fetcher.settings import Settings
-from fetcher.sources.reader import join
+from fetcher.text import without_bom
 
 _HEADER = re.compile(rb"^---\n# Source: [^/\n]*/(.*)\n", re.MULTILINE)
 _CRD_FILE = re.compile(r"(charts/[^/]+/)*crds/")
@@ -42,7 +43,7 @@ class OutputReader:
 
     def _sections(self, output: bytes) -> Iterator[tuple[str, bytes]]:
         """Each piece of the output, with the path in the chart of the file that it came from."""
-        crds = [text.removeprefix(b"\xef\xbb\xbf") for p, text in self.files.items() if _is_crd(p)]
+        crds = [without_bom(text) for p, text in self.files.items() if _is_crd(p)]
         header = _HEADER.search(output)
         while header:
             source, start = header[1].decode(errors="replace"), header.end()

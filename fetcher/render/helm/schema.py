@@ -9,8 +9,9 @@ import orjson
 
 from fetcher.errors import RenderFailed
 from fetcher.formats.objects import OCM_GROUP
+from fetcher.formats.paths import join
 from fetcher.formats.urls import without_secrets
-from fetcher.sources.reader import join
+from fetcher.text import without_bom
 
 _SCHEMA_FILE = re.compile(r"(charts/[^/]+/)*values\.schema\.json")
 _LOADING_KEYWORDS = ("$ref", "$dynamicRef", "$recursiveRef", "$schema")
@@ -25,7 +26,7 @@ def check_schemas(files: Mapping[str, bytes], folder: str, hint: str = "") -> No
     for path in filter(_SCHEMA_FILE.fullmatch, files):
         name = join(folder, path)
         try:
-            schema = orjson.loads(files[path].removeprefix(b"\xef\xbb\xbf").strip() or b"{}")
+            schema = orjson.loads(without_bom(files[path]).strip() or b"{}")
             outside = next(_outside_references(schema), None)
         except ValueError as error:
             raise RenderFailed(f"{name} is no valid JSON schema; mend it{hint}") from error

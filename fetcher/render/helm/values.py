@@ -5,13 +5,16 @@ from functools import reduce
 
 from fetcher.errors import InvalidManifest, InvalidRequest, PathNotFound
 from fetcher.formats import gojson, yamlio
+from fetcher.formats.paths import relative_to
 from fetcher.models import Manifest
-from fetcher.render.job import ValuesFile
-from fetcher.sources.reader import View, relative_to
+from fetcher.plan.packages import ValuesFile
+from fetcher.sources.reader import TrackedReader
 
 
-def merged_values(view: View, chart: str, layers: Iterable[ValuesFile | Manifest]) -> bytes:
-    merged: Manifest = reduce(_merge, _documents(view, chart, layers), {})
+def merged_values(
+    reader: TrackedReader, chart: str, layers: Iterable[ValuesFile | Manifest]
+) -> bytes:
+    merged: Manifest = reduce(_merge, _documents(reader, chart, layers), {})
     try:
         return gojson.encode(merged)
     except TypeError:
@@ -19,18 +22,18 @@ def merged_values(view: View, chart: str, layers: Iterable[ValuesFile | Manifest
 
 
 def _documents(
-    view: View, chart: str, layers: Iterable[ValuesFile | Manifest]
+    reader: TrackedReader, chart: str, layers: Iterable[ValuesFile | Manifest]
 ) -> Iterator[Manifest]:
     for layer in layers:
-        yield from _read(view, chart, layer.path) if isinstance(layer, ValuesFile) else [layer]
+        yield from _read(reader, chart, layer.path) if isinstance(layer, ValuesFile) else [layer]
 
 
-def _read(view: View, chart: str, reference: str) -> list[Manifest]:
-    path = relative_to(view.real_path(chart), reference)
-    if path is None or view.kind(path) != "file":
+def _read(reader: TrackedReader, chart: str, reference: str) -> list[Manifest]:
+    path = relative_to(reader.real_path(chart), reference)
+    if path is None or reader.kind(path) != "file":
         fault = "leaves the source" if path is None else f"is not there: no file {path!r}"
         raise PathNotFound(f"valuesFile {reference!r} {fault}; give a path relative to the chart")
-    documents = yamlio.load_all(view.read(path), path, view.settings)
+    documents = yamlio.load_all(reader.read(path), path, reader.settings)
     if not all(isinstance(document, dict) for document in documents):
         raise InvalidManifest(f"{path}: a values file must be a map")
     return documents

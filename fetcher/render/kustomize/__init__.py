@@ -10,27 +10,27 @@ from fetcher.formats.objects import locate
 from fetcher.models import Cluster
 from fetcher.render.budget import Budget
 from fetcher.render.complaint import complaint
-from fetcher.render.job import Document, Job, Render, content_key
+from fetcher.render.job import Document, Job, Render, cache_key, fingerprint_of
 from fetcher.render.kustomize.charts import Charts
 from fetcher.render.kustomize.staging import OWN, Folder, Stage
 from fetcher.render.kustomize.walk import Walk
 from fetcher.render.plain import objects_in
 from fetcher.render.sandbox.tools import Tool, Tools
-from fetcher.render.volatile import steadied
-from fetcher.sources.reader import View
+from fetcher.render.volatile import mark_volatile
+from fetcher.sources.reader import TrackedReader
 
 
 def prepare(
-    view: View, path: str, overrides: Mapping[str, Any], cluster: Cluster, tools: Tools
+    reader: TrackedReader, path: str, overrides: Mapping[str, Any], cluster: Cluster, tools: Tools
 ) -> Job:
     kustomize = tools.find("kustomize")
-    unit = Folder(view, OWN, view.real_path(path), path or ".")
-    stage = Stage(Budget(view.settings, f"the kustomization {unit.shown}"))
+    unit = Folder(reader, OWN, reader.real_path(path), path or ".")
+    stage = Stage(Budget(reader.settings, f"the kustomization {unit.shown}"))
     charts = Charts(stage, cluster)
     Walk(stage, charts, tools.blocks_tcp).start(unit, overrides)
     helm = tools.find("helm") if charts.used else None
     identities = kustomize.identity, helm and helm.identity
-    key = content_key(stage.files, "kustomize", identities, path, unit.path, stage.names)
+    key = cache_key(stage.files, "kustomize", identities, path, unit.path, stage.names)
     return Job("kustomize", key, _Build(tools, kustomize, helm, unit, stage, charts))
 
 
@@ -45,10 +45,10 @@ class _Build:
 
     def __call__(self) -> Render:
         name = f"the kustomization {self.unit.shown}"
-        render = steadied(self._once, self.charts.calls, self.charts.fingerprint, name)
+        render = mark_volatile(self._once, self.charts.calls, self.charts.fingerprint, name)
         # The digest leaves out such a map or list whole, with whatever a patch has put into it.
         if covered := list(filter(_has_volatile_collection, render.documents)):
-            fingerprint = content_key(self.stage.files)
+            fingerprint = fingerprint_of(self.stage.files)
             for document in covered:
                 document.fingerprint = fingerprint
         return render

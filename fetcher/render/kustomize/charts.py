@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fetcher.formats import gojson
+from fetcher.formats.paths import relative_to
 from fetcher.models import Cluster
 from fetcher.render.calls import Calls, calls_of
-from fetcher.render.helm.chart import Chart, load_chart, repository_view
+from fetcher.render.helm.chart import Chart, load_chart, repository_reader
 from fetcher.render.helm.metadata import Dependency
 from fetcher.render.helm.schema import check_schemas
-from fetcher.render.job import content_key
+from fetcher.render.job import fingerprint_of
 from fetcher.render.kustomize import files
 from fetcher.render.kustomize.fields import rewrite, take
 from fetcher.render.kustomize.staging import COPIES, Folder, Stage
-from fetcher.sources.reader import relative_to
 
 _HOME = f"{COPIES}/charts"
 _RELEASE_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
@@ -44,7 +44,9 @@ class Charts:
 
     @property
     def fingerprint(self) -> str:
-        return content_key({}, [content_key(c.files, values.hex()) for c, values in self.used])
+        return fingerprint_of(
+            {}, [fingerprint_of(c.files, values.hex()) for c, values in self.used]
+        )
 
     def add_all(self, folder: Folder, kustomization: dict[str, Any]) -> None:
         # `configHome` is dropped with the rest: it would have helm load plugins from the source.
@@ -92,13 +94,13 @@ class Charts:
         # A home such as /tmp/charts is only where kustomize would pull the chart to.
         local = f"{home}/{wanted.name}"
         path = relative_to(folder.path, local) if wanted.repository else folder.locate(local)
-        if path is not None and folder.view.kind(path) == "folder":
-            return load_chart(folder.view, path, self.stage.budget)
+        if path is not None and folder.reader.kind(path) == "folder":
+            return load_chart(folder.reader, path, self.stage.budget)
         if not wanted.repository:
             raise folder.fault(f"the chart {wanted.name!r} is not at {path} and has no `repo`")
         if devel and not wanted.version:
             wanted = Dependency(wanted.name, ">0.0.0-0", wanted.repository)
-        remote = repository_view(folder.view, wanted, f"the kustomization {folder.shown}")
+        remote = repository_reader(folder.reader, wanted, f"the kustomization {folder.shown}")
         return load_chart(remote, "", self.stage.budget)
 
     def _values(self, folder: Folder, entry: dict[str, Any]) -> bytes:

@@ -1,6 +1,5 @@
 """Stages the single files that a kustomization names."""
 
-import codecs
 import posixpath
 import re
 
@@ -9,27 +8,27 @@ from fetcher.formats import yamlio
 from fetcher.render.kustomize.remotes import is_http
 from fetcher.render.kustomize.staging import COPIES, Folder, Stage, shown_reference
 from fetcher.settings import Settings
+from fetcher.text import without_inner_boms
 
 KUSTOMIZATION_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 
-_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_LONE_RETURN = re.compile(rb"\r(?!\n)")
+_LONE_RETURN = re.compile(r"\r(?!\n)")
 
 
 def read(folder: Folder, reference: str) -> bytes:
     if is_http(reference):
-        return folder.view.remote("remote:file", reference, Selector()).read("content")
+        return folder.reader.remote("remote:file", reference, Selector()).read("content")
     path = folder.locate(reference)
-    if folder.view.kind(path) != "file":
+    if folder.reader.kind(path) != "file":
         raise folder.fault(f"there is no file {shown_reference(reference)!r}")
-    return folder.view.read(path)
+    return folder.reader.read(path)
 
 
 def as_utf8(content: bytes, name: str, settings: Settings) -> bytes:
     """kustomize finds `---` by its bytes, and silently drops the documents that it overlooks."""
-    if content.startswith(_MARKS):
-        content = yamlio.decode(content, name).encode()
-    content = _LONE_RETURN.sub(b"\n", content).replace(b"\n" + codecs.BOM_UTF8, b"\n")
+    # Bytes that are not UTF-8 pass through unchanged, for kustomize to accept or refuse.
+    text = _LONE_RETURN.sub("\n", yamlio.file_text(content, name, "surrogateescape"))
+    content = without_inner_boms(text).encode(errors="surrogateescape")
     if b"\n..." in content:
         yamlio.load_all(content, name, settings)  # Refuses a document that no `---` begins.
     return content
@@ -61,7 +60,7 @@ def place_keyed_data(stage: Stage, folder: Folder, entry: str) -> str:
 
 def place_yaml(stage: Stage, folder: Folder, reference: str) -> str:
     content = read(folder, reference)
-    text = as_utf8(content, name_of(folder, reference), folder.view.settings)
+    text = as_utf8(content, name_of(folder, reference), folder.reader.settings)
     return place(stage, folder, reference, text, changed=text != content)
 
 

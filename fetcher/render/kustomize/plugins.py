@@ -9,7 +9,7 @@ from fetcher.render.kustomize.staging import Folder
 
 def read_configs(owner: Folder, content: bytes, name: str) -> list[dict[str, Any]]:
     """Refuses all but those of built-in plugins."""
-    settings = owner.view.settings
+    settings = owner.reader.settings
     typed, texts = (yamlio.load_all(content, name, settings, text=text) for text in (False, True))
     configs = list(_flattened(_as_yaml_1_2(typed, texts)))
     for config in configs:

@@ -5,11 +5,12 @@ import re
 from dataclasses import dataclass, field
 
 from fetcher.errors import RenderFailed
+from fetcher.formats.paths import join, relative_to
 from fetcher.formats.urls import without_secrets
 from fetcher.models import Manifest
 from fetcher.render.budget import Budget
 from fetcher.render.kustomize.remotes import GitFolder
-from fetcher.sources.reader import View, join, relative_to
+from fetcher.sources.reader import TrackedReader
 
 OWN = "_source"
 COPIES = "_copies"
@@ -25,7 +26,7 @@ _ORIGIN_LINE = re.compile(r"^(- |  |)(path|configuredIn): (.+)$", re.MULTILINE)
 class Folder:
     """A kustomization's folder, with its links resolved."""
 
-    view: View
+    reader: TrackedReader
     top: str
     """Where its repository is staged."""
     path: str

@@ -10,12 +10,12 @@ from typing import Any
 from fetcher.backend import Selector
 from fetcher.errors import LimitExceeded
 from fetcher.formats import gojson, yamlio
+from fetcher.formats.paths import join, relative_to
 from fetcher.formats.urls import without_secrets
 from fetcher.render.kustomize import fields, files, remotes
 from fetcher.render.kustomize.charts import Charts
 from fetcher.render.kustomize.plugins import read_configs
 from fetcher.render.kustomize.staging import Folder, Stage, shown_reference
-from fetcher.sources.reader import join, relative_to
 
 _MAX_LOCAL_DEPTH = 50
 _ONLY_GATHERS = {"apiversion", "kind", "metadata", "resources", "bases"}
@@ -107,7 +107,7 @@ class Walk:
 
     def _locate(self, parent: Folder, reference: str) -> Folder:
         if _local_kind(parent, reference) == "folder":
-            path = parent.view.real_path(parent.locate(reference))
+            path = parent.reader.real_path(parent.locate(reference))
             return replace(parent, path=path, shown=_shown(parent, path))
         remote = remotes.git_folder(reference)
         if remote is None:
@@ -120,15 +120,15 @@ class Walk:
             )
         shown = f"{without_secrets(remote.url)}//{remote.path}"
         nesting = parent.nesting + 1
-        parent.view.settings.check(
+        parent.reader.settings.check(
             "max_nesting", nesting, f"the nesting of remote bases at {shown}"
         )
-        view = parent.view.remote("git", remote.url, Selector(ref=remote.ref))
+        reader = parent.reader.remote("git", remote.url, Selector(ref=remote.ref))
         inner = relative_to("", remote.path)
-        if inner is None or view.kind(inner) != "folder":
+        if inner is None or reader.kind(inner) != "folder":
             fault = "leaves its repository" if inner is None else "is no folder of that repository"
             raise parent.fault(f"{shown} {fault}")
-        return Folder(view, self.stage.top_for(remote), view.real_path(inner), shown, nesting)
+        return Folder(reader, self.stage.top_for(remote), reader.real_path(inner), shown, nesting)
 
     def _configs(self, owner: Folder, content: bytes, name: str) -> bytes:
         """Plugin configs with their paths staged."""
@@ -139,29 +139,29 @@ class Walk:
             if config["kind"] == "HelmChartInflationGenerator":
                 self.charts.add_plugin(owner, config)
         if configs == before:
-            return files.as_utf8(content, name, owner.view.settings)
+            return files.as_utf8(content, name, owner.reader.settings)
         return yamlio.dump_all(configs).encode()
 
 
 def _read_kustomization(folder: Folder) -> tuple[str, dict[str, Any]]:
-    view = folder.view
-    names = [n for n in files.KUSTOMIZATION_NAMES if view.kind(join(folder.path, n)) == "file"]
+    reader = folder.reader
+    names = [n for n in files.KUSTOMIZATION_NAMES if reader.kind(join(folder.path, n)) == "file"]
     if len(names) != 1:
         raise folder.fault(f"it needs exactly one of {', '.join(files.KUSTOMIZATION_NAMES)}")
     path = join(folder.path, names[0])
-    documents = yamlio.load_all(view.read(path), _shown(folder, path), view.settings) or [{}]
+    documents = yamlio.load_all(reader.read(path), _shown(folder, path), reader.settings) or [{}]
     if not isinstance(documents[0], dict):
         raise folder.fault(f"{names[0]} must be a map")
     return names[0], documents[0]
 
 
 def _shown(neighbour: Folder, path: str) -> str:
-    return f"{neighbour.view.source}//{path}" if neighbour.nesting else path or "."
+    return f"{neighbour.reader.source}//{path}" if neighbour.nesting else path or "."
 
 
 def _local_kind(folder: Folder, reference: str) -> str | None:
     path = None if "://" in reference else relative_to(folder.path, reference)
-    return None if path is None else folder.view.kind(path)
+    return None if path is None else folder.reader.kind(path)
 
 
 def _check_chain(chain: tuple[Folder, ...]) -> None:

@@ -70,12 +70,12 @@ class Runner:
         """Only what the content is to blame for is an Outcome that is not `ok`."""
         try:
             with self._turn, self._started(command) as child, _lifeline(child):
-                output, errors = _converse(child, command)
+                output, errors = _communicate(child, command)
         except OSError as error:
             raise _not_started(command.name, error) from error
         text = errors.decode(errors="replace")
         if child.returncode:
-            _blame_the_machine(command, child.returncode, text)
+            _raise_if_out_of_resources(command, child.returncode, text)
         return Outcome(child.returncode == 0, output, text.replace(f"{command.folder}/", ""))
 
     def close(self) -> None:
@@ -162,7 +162,7 @@ def _limit_memory(child: Child, limits: Settings) -> None:
             resource.prlimit(child.pid, resource.RLIMIT_DATA, (limits.render_memory_bytes,) * 2)
 
 
-def _converse(child: Child, command: Command) -> tuple[bytes, bytes]:
+def _communicate(child: Child, command: Command) -> tuple[bytes, bytes]:
     """Feed the child and read it to its end, within the limits of time and size."""
     assert child.stdin
     assert child.stdout
@@ -209,7 +209,7 @@ def _not_started(name: str, error: OSError) -> Exception:
     return kind(f"cannot start {name}: {error.strerror}")
 
 
-def _blame_the_machine(command: Command, status: int, errors: str) -> None:
+def _raise_if_out_of_resources(command: Command, status: int, errors: str) -> None:
     # Go's runtime may fault where a mapping of its own is refused.
     if _OUT_OF_MEMORY.search(errors) or status == -signal.SIGSEGV:
         limit = command.limits.named("render_memory_bytes")
