@@ -1,1 +1,1 @@
-"""The front doors and the wiring: HTTP service, command line and demo."""
+"""How users reach the product: the HTTP service, the command line and the demo."""

@@ -51,7 +51,7 @@ def full_name(manifest: Manifest) -> str:
 
 
 def requests_in(objects: list[Manifest]) -> list[dict[str, Any]]:
-    """A request for each Subscription. As with `kubectl apply`, the last of one name stands."""
+    """A request for each Subscription. As with `kubectl apply`, the last of one name wins."""
 
     def named(group: str, *kinds: str) -> list[Manifest]:
         found = (item for item in objects if group_of(item) == group and item["kind"] in kinds)
@@ -67,20 +67,20 @@ def requests_in(objects: list[Manifest]) -> list[dict[str, Any]]:
 def _request(
     subscription: Manifest, channels: list[Manifest], references: list[Manifest]
 ) -> dict[str, Any]:
-    """Only objects whose names it mentions go along, so no other team's Secret is sent."""
+    """Includes only objects that the Subscription names, so no other team's Secret is sent."""
     channels = _mentioned(channels, [subscription])
     references = _mentioned(references, [subscription, *channels])
     return {"subscription": subscription, "channels": channels, "references": references}
 
 
 def _mentioned(candidates: list[Manifest], by: list[Manifest]) -> list[Manifest]:
-    names = {text.rpartition("/")[2] for item in by for text in _texts(item.get("spec"))}
+    names = {text.rpartition("/")[2] for item in by for text in _strings(item.get("spec"))}
     return [item for item in candidates if item["metadata"].get("name") in names]
 
 
-def _texts(value: Any) -> Iterator[str]:
+def _strings(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
+            yield from _strings(item)

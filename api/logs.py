@@ -12,7 +12,7 @@ import structlog
 
 
 class _Stderr:
-    """One write a line. A full disk or a closed pipe loses the line, not the request."""
+    """Writes each line in one call. A full disk or a closed pipe loses only the line."""
 
     def msg(self, line: bytes) -> None:
         with suppress(OSError):
@@ -22,13 +22,13 @@ class _Stderr:
 
 
 class _LibraryLogs(logging.Handler):
-    """Libraries quote URLs and servers in their messages, so only the event is passed on."""
+    """Logs where a library complained, but not its message, which may quote a URL's secret."""
 
     def emit(self, record: logging.LogRecord) -> None:
         own = record.name.startswith("uvicorn") and not record.exc_info
         event = str(record.getMessage() if own else "a library reported a fault")
         error = record.exc_info[1] if record.exc_info else None
-        place = place_of(error) if error else {}
+        place = describe_safely(error) if error else {}
         structlog.get_logger().warning(event, logger=record.name, line=record.lineno, **place)
 
 
@@ -48,13 +48,13 @@ def configure(level: str) -> None:
     logging.captureWarnings(True)
 
 
-def place_of(error: BaseException) -> dict[str, Any]:
-    """Its class and stack, without its message, which may quote a secret."""
+def describe_safely(error: BaseException) -> dict[str, Any]:
+    """An exception's class and stack. Its message is left out, since it may quote a secret."""
     frames = traceback.extract_tb(error.__traceback__)
     stack = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames]
     return {"error": type(error).__name__, "stack": stack}
 
 
-def announce(event: str, **fields: object) -> None:
-    """Log a line whatever the level."""
+def always(event: str, **fields: object) -> None:
+    """Logs a line whatever the configured level."""
     _Stderr().msg(_render(None, "info", {"event": event, **fields}))

@@ -1,1 +1,1 @@
-"""The core: wire models, the pipeline, renderers, policy and caches."""
+"""The core: the wire models, and the pipeline that resolves a Subscription to manifests."""

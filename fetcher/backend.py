@@ -27,11 +27,11 @@ class Source:
 
     type: str
     url: str = field(repr=False)
-    """May hold a password or a signed query: messages use `str(source)`."""
+    """It may hold a password or a signed query, so messages use `str(source)`."""
     credentials: Mapping[str, SecretStr] = field(default_factory=dict)
     """The keys of the Channel's Secret, trimmed, without the empty ones."""
     config: Mapping[str, str] = field(default_factory=dict)
-    """The keys of the Channel's ConfigMap, trimmed. An empty one must not turn a check off."""
+    """The keys of the Channel's ConfigMap, trimmed. Empty ones stay, as one may turn a check on."""
     insecure: bool = False
 
     def __str__(self) -> str:
@@ -39,7 +39,7 @@ class Source:
 
     @cached_property
     def identity(self) -> str:
-        """Equal only for the same URL, credentials and trust settings. Keep it in memory."""
+        """A hash of the URL, credentials and trust settings. It must not be logged or stored."""
         secrets = {key: value.get_secret_value() for key, value in self.credentials.items()}
         return json_digest([self.type, self.url, secrets, dict(self.config), self.insecure])
 
@@ -49,7 +49,7 @@ class Source:
         return next((value.get_secret_value() for value in values), None)
 
     def towards(self, type: str, url: str) -> "Source":
-        """A source that this one's content names. Only its own origin gets its settings."""
+        """A source that this one's content names. It gets these settings only on this origin."""
         if origin_of(url) is None or origin_of(url) != origin_of(self.url):
             return Source(type, url)
         return Source(type, url, self.credentials, self.config, self.insecure)
@@ -57,13 +57,13 @@ class Source:
 
 @dataclass(frozen=True)
 class Selector:
-    """A moving name within a source. A backend reads the fields that mean something to it."""
+    """What to take from a source, such as a branch. A backend reads the fields that it knows."""
 
     commit: str = ""
     tag: str = ""
     branch: str = ""
     ref: str = ""
-    """A commit, a tag, a branch or a full ref name, as kustomize's `?ref=` has it."""
+    """A commit, a tag, a branch or a full ref name, from kustomize's `?ref=`."""
     chart: str = ""
     version: str = ""
     """A Helm constraint."""
@@ -90,11 +90,13 @@ class Revision:
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """One child of a folder in a tree."""
+
     kind: Literal["file", "folder", "link", "submodule"]
     digest: str
     """Within one source, equal digests mean equal content, all the way down.
 
-    A submodule's is its commit.
+    A submodule's digest is its commit.
     """
 
 
@@ -132,13 +134,14 @@ class Context:
 
 class Backend(Protocol):
     def pin(self, source: Source, selector: Selector) -> Revision:
-        """Ask the source, every time: this is what proves the caller's access."""
+        """Finds the selector's revision. It must ask the source, as that proves access."""
 
-    def open(self, source: Source, revision: Revision) -> Tree: ...
+    def open(self, source: Source, revision: Revision) -> Tree:
+        """Fetches the files of a revision that `pin` returned."""
 
 
 class MemoryTree:
-    """A tree of the given files."""
+    """A `Tree` of files that are in memory, given by path."""
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self._files = files

@@ -58,7 +58,7 @@ class Client:
 
 
 def request_headers(token: str | None, token_file: Path | None) -> dict[str, str]:
-    """The file is read for every request, so that it can be rotated."""
+    """A request's headers. The token file is read every time, so that it can be rotated."""
     tokens = (decode(token_file.read_bytes()) if token_file else token or "").split()
     headers = {"Content-Type": "application/json"}
     return headers | {"Authorization": f"Bearer {tokens[0]}"} if tokens else headers
@@ -71,14 +71,15 @@ def no_answer(url: str, cause: Exception) -> ServiceUnreachable:
 
 
 def read_answer(status: int, headers: Mapping[str, str], body: bytes) -> ResolveResponse:
+    """Parses the service's response, or raises the error that it describes."""
     try:
         if status == 200:
-            # pydantic's own JSON parser stops short of the deepest manifest allowed.
+            # pydantic's own JSON parser cannot nest as deeply as a manifest may.
             return ResolveResponse.model_validate(orjson.loads(body))
         problem = Problem.model_validate_json(body)
     except ValueError:
         raise ServiceUnreachable(
-            f"the answer (HTTP {status}) is not channel-fetcher's; check the service's URL"
+            f"the answer (HTTP {status}) is not from channel-fetcher; check the service's URL"
         ) from None
     pause = headers.get("Retry-After", "")
     # A later service may have codes that this client does not know.

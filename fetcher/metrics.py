@@ -1,20 +1,45 @@
-"""The Prometheus metrics. No label takes a user's text."""
+"""What the service measures: the Prometheus metrics, and each request's time in each stage."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Literal
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120)
 
 
+@dataclass(slots=True)
+class Trace:
+    """What one request cost, for its response headers, its log line and the metrics."""
+
+    seconds: dict[str, float] = field(default_factory=dict)
+    cache: Literal["hit", "revalidated", "miss"] = "hit"
+    """`revalidated` means that the source was asked, and the cached result was still right."""
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        began = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - began
+
+
 class Metrics:
+    """No label takes a user's text, so the number of series is bounded."""
+
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self.requests = self._counter("requests", "Requests answered.", "route", "status")
-        self.errors = self._counter("errors", "Errors answered.", "code")
+        self.errors = self._counter("errors", "Error responses.", "code")
         self.cache = self._counter("cache_lookups", "Cache look-ups.", "cache", "outcome")
-        self.fetches = self._counter("fetches", "Calls of a backend.", "type", "stage")
+        self.fetches = self._counter("fetches", "Calls to a backend.", "type", "stage")
         self.renders = self._counter("renders", "Charts and kustomizations rendered.", "tool")
-        self.stale = self._counter("stale_answers", "Answers from an unreachable source.")
+        self.stale = self._counter("stale_answers", "Answers from a last good revision.")
         self.waiting = self._gauge("requests_waiting", "Requests that wait for work.")
         self.held = self._gauge("requests_held", "Requests held by waitSeconds.")
         self.render_queue = self._gauge("render_queue", "Renders that wait for their turn.")

@@ -45,7 +45,7 @@ class Polling(WireModel):
     not_before: AwareDatetime | None = None
     """The `source.observedAt` of the caller's last answer; no older look-up is used."""
     known_digest: str | None = None
-    """If this digest still holds, `result` is null."""
+    """If the result still has this digest, `result` is null."""
     wait_seconds: Annotated[float, Field(ge=0, le=300)] = 0
     """With `knownDigest`: hold until the digest or `schedule.blocked` moves, or resolving fails."""
 
@@ -55,7 +55,7 @@ class ResolveRequest(Polling):
 
     subscription: Manifest
     channels: list[Manifest] = []
-    """Those named by `spec.channel` and `spec.secondaryChannel`."""
+    """The Channels named by `spec.channel` and `spec.secondaryChannel`."""
     references: Annotated[list[Manifest], Field(repr=False)] = []
     """The Secrets and ConfigMaps that these objects name."""
     cluster: Cluster = Cluster()
@@ -101,7 +101,7 @@ class VolatileField(WireModel):
     path: str
     """A JSON pointer into the manifest."""
     keep: Literal["untilChanged", "always"]
-    """How long the live value stands: until the digest moves, or for good."""
+    """How long to keep the value that is in the cluster: until the digest moves, or always."""
 
 
 class ReleaseInfo(WireModel):
@@ -113,13 +113,14 @@ class Resource(WireModel):
     id: str
     """`group/Kind/namespace/name`; the core group and a missing namespace are empty."""
     origin: str
+    """The path in the source of the file or unit that it came from."""
     prune: bool
-    """False: never delete it."""
+    """If false, the object must never be deleted."""
     volatile: list[VolatileField]
     release: ReleaseInfo | None = None
     """The Helm release that it belongs to, for chart output."""
     sensitive: bool = False
-    """Rendered with a Secret's values: any field may hold them."""
+    """It was rendered with a Secret's values, so any field may contain them."""
     manifest: Annotated[Manifest, Field(repr=False)]
 
 
@@ -138,7 +139,7 @@ class Result(WireModel):
     resources: list[Resource]
     """In an order that applies in one pass."""
     hooks: list[Hook]
-    """By weight, then by name."""
+    """Sorted by weight, then by name."""
     skipped: list[Skipped]
 
 
@@ -149,11 +150,11 @@ class ResolveResponse(WireModel):
     schedule: Schedule
     warnings: list[Notice]
     result: Result | None
-    """Null when `knownDigest` holds."""
+    """Null when the digest equals `knownDigest`."""
 
 
 class Problem(WireModel):
-    """An error, as RFC 9457 has it."""
+    """An error, in the form of RFC 9457."""
 
     type: str
     title: str

@@ -64,11 +64,11 @@ class Settings(BaseSettings):
     helm: str | None = None
     """The helm binary. Default: PATH, then what `tools install` fetched."""
     kustomize: str | None = None
-    """The kustomize binary, likewise."""
+    """The kustomize binary. Default: PATH, then what `tools install` fetched."""
     tools_dir: Path = Field(
         default_factory=lambda: _user_folder("XDG_DATA_HOME", "~/.local/share", "tools")
     )
-    """Where `tools install` puts them. Default: `~/.local/share/channel-fetcher/tools`."""
+    """The folder of `tools install`. Default: `~/.local/share/channel-fetcher/tools`."""
 
     landlock: bool = True
     """Have Linux keep helm and kustomize from other files and from the network."""
@@ -88,46 +88,46 @@ class Settings(BaseSettings):
     failed_render_seconds: Annotated[float, Field(ge=0)] = 300
     """How long a render that failed on its content is remembered."""
     fetch_attempts: PositiveInt = 3
-    """Tries at a fetch that fails in a passing way."""
+    """How often a fetch is tried while the source is unreachable."""
 
     max_request_bytes: PositiveInt = 4 * MIB
-    """A request's body, and what its `valuesFrom` entries add."""
+    """The size of a request's body, and of what its `valuesFrom` entries add."""
     max_file_bytes: PositiveInt = 32 * MIB
-    """One file that is read."""
+    """The size of one file that is read."""
     max_result_bytes: PositiveInt = 128 * MIB
-    """One result, and what one render prints."""
+    """The size of one result, and of what one run of helm or kustomize prints."""
     max_objects: PositiveInt = 20_000
-    """Objects in one result."""
+    """The number of objects in one result."""
     max_yaml_depth: Annotated[int, Field(gt=0, le=240)] = 200
-    """Nesting in a YAML or JSON document."""
+    """The depth of nesting in a YAML or JSON document."""
     max_alias_nodes: PositiveInt = 1_000_000
-    """Nodes that aliases add to one YAML file."""
+    """The number of nodes that aliases add to one YAML file."""
     max_index_bytes: PositiveInt = 256 * MIB
-    """A Helm index, decompressed."""
+    """The size of a Helm index, decompressed."""
     max_chart_bytes: PositiveInt = 32 * MIB
-    """A chart archive."""
+    """The size of a chart archive."""
     max_unpacked_bytes: PositiveInt = 256 * MIB
-    """A chart unpacked, a bucket folder, or all that one unit reads."""
+    """The size of an unpacked chart, a bucket folder, or one render's inputs."""
     max_pack_bytes: PositiveInt = 2 * GIB
-    """One Git pack, as sent and unpacked."""
+    """The size of one Git pack, as sent and unpacked."""
     max_git_object_bytes: PositiveInt = 256 * MIB
-    """One object in a Git pack, whether or not it is read."""
+    """The size of one object in a Git pack, whether or not it is read."""
     max_files: PositiveInt = 100_000
-    """Files under one path."""
+    """The number of files under one path."""
     max_nesting: PositiveInt = 10
-    """Depth of remote bases, submodules and dependencies."""
+    """The depth of remote bases, submodules and dependencies."""
     fetch_seconds: PositiveFloat = 120
-    """One fetch, retries included."""
+    """The time for one fetch, retries included."""
     render_seconds: PositiveFloat = 60
-    """One run of helm or kustomize."""
+    """The time for one run of helm or kustomize."""
     render_memory_bytes: PositiveInt = GIB
-    """The memory of one such run, on Linux."""
+    """The memory of one run of helm or kustomize, on Linux."""
     max_renders: PositiveInt = Field(default_factory=lambda: os.cpu_count() or 1)
-    """Renders at once. Default: the CPU count."""
+    """The number of renders at once. Default: the CPU count."""
     max_waiting: PositiveInt = 1000
-    """Requests that wait for a fetch or a render."""
+    """The number of requests that wait for a fetch or a render."""
     max_held: PositiveInt = 10_000
-    """Requests held by `waitSeconds`."""
+    """The number of requests held by `waitSeconds`."""
 
     @field_validator("allowed_sources", "denied_networks", mode="before")
     @classmethod
@@ -141,6 +141,6 @@ class Settings(BaseSettings):
         return f"FETCHER_{setting.upper()} ({getattr(self, setting):.12g})"
 
     def check(self, limit: str, amount: int, what: str) -> None:
-        """Refuse an `amount` of `what` that is over the setting named `limit`."""
+        """Raises LimitExceeded if `amount` is over the setting `limit`. `what` names the amount."""
         if amount > getattr(self, limit):
             raise LimitExceeded(f"{what} is over the limit {self.named(limit)}")

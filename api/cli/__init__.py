@@ -1,4 +1,7 @@
-"""The `channel-fetcher` command."""
+"""The `channel-fetcher` command. `main` is here, and each subcommand has a module.
+
+A subcommand imports what is heavy only when it runs, so that the others start quickly.
+"""
 
 import os
 import sys

@@ -15,7 +15,7 @@ _SECRET_FIELDS = ("/data", "/stringData", _LAST_APPLIED)
 
 
 def unified(before: Result, after: Result) -> Iterator[str]:
-    """Lines without their ends."""
+    """The lines of a unified diff of the two results, without line ends."""
     old, new = _by_name(before), _by_name(after)
     for name in sorted(old | new):
         pair = old.get(name), new.get(name)
@@ -33,7 +33,8 @@ def _by_name(result: Result) -> dict[str, Resource]:
     found: dict[str, Resource] = {}
     for item in [*result.resources, *result.hooks]:
         name = item.id.lstrip("/")
-        # A random name pairs with nothing, and one from a Secret's values must not be shown.
+        # A random name would match nothing on the other side, and one that was rendered from a
+        # Secret's values must not be shown.
         if item.sensitive or any(field.path == "/metadata/name" for field in item.volatile):
             name = f"{item.manifest['kind']} of {item.origin}"
         if isinstance(item, Hook):
@@ -65,14 +66,14 @@ def _comparable(old: Resource | None, new: Resource | None) -> list[Manifest]:
 
 
 def _secret_fields(items: list[Resource]) -> set[str]:
-    """A template may put a Secret's value anywhere and in any encoding, so all of it is masked."""
+    """The fields to mask. A template may put a Secret's value anywhere, so there it is all."""
     if any(item.sensitive for item in items):
         return {f"/{key}" for item in items for key in item.manifest} - {"/apiVersion", "/kind"}
     return set(_SECRET_FIELDS) if items[0].id.startswith("/Secret/") else set()
 
 
 def _masked(own: Any, other: Any, side: str) -> Any:
-    """As `kubectl diff` does it: a changed value is marked, and still not shown."""
+    """Masks a value as `kubectl diff` does: a change is marked, but no value is shown."""
     if isinstance(own, dict):
         others = other if isinstance(other, dict) else {}
         return {key: _masked(item, others.get(key, _ABSENT), side) for key, item in own.items()}

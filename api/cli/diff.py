@@ -17,7 +17,7 @@ from fetcher.plan.ocm import Channel, Subscription, parse
 from fetcher.settings import Settings
 
 if TYPE_CHECKING:
-    from api.cli.runner import Engine
+    from api.cli.runner import CommandRunner
 
 _COMMIT, _TAG, _BRANCH = "git-desired-commit", "git-tag", "git-branch"
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -29,7 +29,8 @@ def diff(
         str, Option("--from", help="A commit, tag or branch; a chart version; a bucket folder.")
     ],
     new: Annotated[
-        str | None, Option("--to", help="Likewise. Default: what the Subscription selects.")
+        str | None,
+        Option("--to", help="The same kinds of revision. Default: what the Subscription selects."),
     ] = None,
     server: options.Server = None,
     cluster_admin: options.ClusterAdmin = False,
@@ -38,14 +39,14 @@ def diff(
     api_versions: options.ApiVersions = None,
 ) -> None:
     """Show what changes between two revisions. Exits 0 for nothing, 1 for changes, 2 on error."""
-    from api.cli.runner import Engine
+    from api.cli.runner import CommandRunner
 
     known = {"name": cluster, "kubeVersion": kube_version, "apiVersions": api_versions or []}
     flags = {"clusterAdmin": cluster_admin, "allowEmpty": True, "cluster": known}
-    engine = Engine(Settings(), server)
+    runner = CommandRunner(Settings(), server)
     lines: list[str] = []
-    for request in inputs.requests_in(inputs.read_objects(files, engine.settings)):
-        before, after = (_result_at(engine, request | flags, revision) for revision in (old, new))
+    for request in inputs.requests_in(inputs.read_objects(files, runner.settings)):
+        before, after = (_result_at(runner, request | flags, revision) for revision in (old, new))
         lines += compare.unified(before, after)
     for line in map(output.printable, lines):
         colour = _COLOURS.get(line[0]) if sys.stdout.isatty() else None
@@ -53,19 +54,18 @@ def diff(
     raise typer.Exit(1 if lines else 0)
 
 
-def _result_at(engine: "Engine", request: dict[str, Any], revision: str | None) -> Result:
-    for reading in _readings(request, revision) if revision else [request]:
-        [outcome] = engine.resolve_all([reading])
+def _result_at(runner: "CommandRunner", request: dict[str, Any], revision: str | None) -> Result:
+    for candidate in _candidates(request, revision) if revision else [request]:
+        [outcome] = runner.resolve_all([candidate])
         if not isinstance(outcome, RevisionNotFound):
             break
     if isinstance(outcome, FetcherError):
         raise outcome
-    assert outcome.result, "no knownDigest was sent"
-    return outcome.result
+    return output.result_of(outcome)
 
 
-def _readings(request: dict[str, Any], revision: str) -> list[dict[str, Any]]:
-    """The requests that the revision may mean. As in Git, a tag goes before a branch."""
+def _candidates(request: dict[str, Any], revision: str) -> list[dict[str, Any]]:
+    """The requests to try for a revision, in order. As in Git, a tag wins over a branch."""
     kind = _channel_type(request)
     if kind == "helmrepo":
         changed = copy.deepcopy(request)

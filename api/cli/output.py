@@ -3,17 +3,17 @@
 import sys
 from collections.abc import Iterable
 
-from fetcher.errors import FetcherError
-from fetcher.models import Manifest, Notice, Result
+from fetcher.errors import FetcherError, ServiceUnreachable
+from fetcher.models import Manifest, Notice, ResolveResponse, Result
 
 
 def printable(text: str) -> str:
-    """A source's text must not steer the terminal."""
+    """Escapes control characters, so that a source's text cannot steer the terminal."""
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
 def write(text: str) -> None:
-    """UTF-8 whatever the locale, since that is what kubectl reads."""
+    """Writes UTF-8 whatever the locale, since that is what kubectl reads."""
     sys.stdout.buffer.write(text.encode())
     sys.stdout.flush()
 
@@ -31,8 +31,15 @@ def _report(*parts: str) -> None:
     print(printable(": ".join(filter(None, parts))), file=sys.stderr)
 
 
+def result_of(answer: ResolveResponse) -> Result:
+    """A command sends no `knownDigest`, so each of its answers has a result."""
+    if answer.result is None:
+        raise ServiceUnreachable("the service's answer has no result")
+    return answer.result
+
+
 def install_order(result: Result) -> list[Manifest]:
-    """Namespaces and CRDs, which hooks may need, then the rest between the install hooks."""
+    """Namespaces and CRDs first, then pre-install hooks, the rest, and post-install hooks."""
     resources = [resource.manifest for resource in result.resources]
     first = [
         item for item in resources if item["kind"] in ("Namespace", "CustomResourceDefinition")

@@ -12,13 +12,13 @@ from api.cli import options, output
 from controller.hub import manifestwork
 from fetcher.errors import FetcherError, InvalidRequest
 from fetcher.formats import yamlio
-from fetcher.models import Manifest, Notice, ResolveResponse, Result
+from fetcher.models import Manifest, Notice, ResolveResponse
 from fetcher.settings import Settings
 
 Resolved = list[tuple[dict[str, Any], ResolveResponse]]
 
 
-class Format(StrEnum):
+class OutputFormat(StrEnum):
     YAML = "yaml"
     JSON = "json"
     TABLE = "table"
@@ -27,7 +27,7 @@ class Format(StrEnum):
 
 def resolve(
     files: options.Files,
-    format: Annotated[Format, Option("--output", "-o")] = Format.YAML,
+    format: Annotated[OutputFormat, Option("--output", "-o")] = OutputFormat.YAML,
     server: options.Server = None,
     cluster_admin: options.ClusterAdmin = False,
     clusters: Annotated[
@@ -48,7 +48,7 @@ def resolve(
     ] = False,
 ) -> None:
     """Print what Subscriptions deliver. If one of them fails, nothing is printed."""
-    from api.cli.runner import Engine
+    from api.cli.runner import CommandRunner
 
     names = list(dict.fromkeys(clusters or []))
     _check_options(format, names, show_secrets and bool(server))
@@ -60,24 +60,28 @@ def resolve(
         for request in inputs.requests_in(inputs.read_objects(files, settings))
         for name in names or [""]
     ]
-    resolved = _reported(requests, Engine(settings, server, show_secrets).resolve_all(requests))
-    if format is Format.JSON:
+    resolved = _report_or_exit(
+        requests, CommandRunner(settings, server, show_secrets).resolve_all(requests)
+    )
+    if format is OutputFormat.JSON:
         answers = [{"subscription": _name(r), **a.model_dump(mode="json")} for r, a in resolved]
         output.write(orjson.dumps(answers, option=orjson.OPT_INDENT_2).decode() + "\n")
-    elif format is Format.TABLE:
+    elif format is OutputFormat.TABLE:
         output.write(_table(resolved))
-    elif format is Format.MANIFESTWORK:
+    elif format is OutputFormat.MANIFESTWORK:
         output.write(yamlio.dump_all(_works(resolved, max_work_bytes, create_namespaces)))
     else:
         output.write(
-            yamlio.dump_all(m for _, a in resolved for m in output.install_order(_result(a)))
+            yamlio.dump_all(
+                m for _, a in resolved for m in output.install_order(output.result_of(a))
+            )
         )
 
 
-def _check_options(format: Format, clusters: list[str], secrets_at_server: bool) -> None:
-    if format is Format.MANIFESTWORK and not clusters:
+def _check_options(format: OutputFormat, clusters: list[str], secrets_at_server: bool) -> None:
+    if format is OutputFormat.MANIFESTWORK and not clusters:
         raise InvalidRequest("-o manifestwork needs --cluster NAME")
-    if format is not Format.MANIFESTWORK and len(clusters) > 1:
+    if format is not OutputFormat.MANIFESTWORK and len(clusters) > 1:
         raise InvalidRequest("only -o manifestwork takes more than one --cluster")
     if secrets_at_server:
         raise InvalidRequest("--show-secrets works only without --server")
@@ -87,12 +91,7 @@ def _name(request: dict[str, Any]) -> str:
     return inputs.full_name(request["subscription"])
 
 
-def _result(answer: ResolveResponse) -> Result:
-    assert answer.result, "no knownDigest was sent"
-    return answer.result
-
-
-def _reported(
+def _report_or_exit(
     requests: list[dict[str, Any]], outcomes: list[ResolveResponse | FetcherError]
 ) -> Resolved:
     resolved: Resolved = []
@@ -117,7 +116,7 @@ def _works(resolved: Resolved, max_bytes: int, create_namespaces: bool) -> list[
         work, warnings = manifestwork.build(
             request["subscription"],
             request["cluster"]["name"],
-            _result(answer),
+            output.result_of(answer),
             max_bytes=max_bytes,
             create_namespaces=create_namespaces,
         )
@@ -129,7 +128,7 @@ def _works(resolved: Resolved, max_bytes: int, create_namespaces: bool) -> list[
 def _table(resolved: Resolved) -> str:
     rows = [("SUBSCRIPTION", "REVISION", "OBJECT", "HOOK", "ORIGIN")]
     for request, answer in resolved:
-        result, head = _result(answer), (_name(request), answer.source.revision[:19])
+        result, head = output.result_of(answer), (_name(request), answer.source.revision[:19])
         rows += [(*head, item.id.lstrip("/"), "-", item.origin) for item in result.resources]
         rows += [(*head, h.id.lstrip("/"), ",".join(h.events), h.origin) for h in result.hooks]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -13,27 +13,27 @@ from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn
 
 from fetcher.client import Client
 from fetcher.errors import FetcherError
+from fetcher.metrics import Trace
 from fetcher.models import ResolveRequest, ResolveResponse
 from fetcher.plan.ocm import parse
 from fetcher.service.resolver import Resolver
 from fetcher.settings import Settings
-from fetcher.sources.session import Trace
 
 _AT_ONCE = 8
 
 Request = dict[str, Any]
-Outcome = ResolveResponse | FetcherError
+AnswerOrError = ResolveResponse | FetcherError
 Resolve = Callable[[Request], Awaitable[ResolveResponse]]
 
 
 @dataclass(frozen=True)
-class Engine:
+class CommandRunner:
     settings: Settings
     server: str | None
     reveal_secrets: bool = False
 
-    def resolve_all(self, requests: list[Request]) -> list[Outcome]:
-        """Shows progress on a terminal."""
+    def resolve_all(self, requests: list[Request]) -> list[AnswerOrError]:
+        """Gives each request's answer or error, in order. On a terminal it shows progress."""
         console = Console(stderr=True)
         columns = SpinnerColumn(), "Resolving", MofNCompleteColumn()
         quiet = not console.is_terminal
@@ -43,13 +43,13 @@ class Engine:
 
     async def _resolve_all(
         self, requests: list[Request], tick: Callable[[], None]
-    ) -> list[Outcome]:
-        turn = asyncio.Semaphore(_AT_ONCE)
-        # Every push before the command counts, and its requests still share their look-ups.
+    ) -> list[AnswerOrError]:
+        limit = asyncio.Semaphore(_AT_ONCE)
+        # The command sees every push that came before it, and its requests share their look-ups.
         freshness = {"notBefore": datetime.now(UTC).isoformat(), "maxAgeSeconds": 60}
 
-        async def one(resolve: Resolve, request: Request) -> Outcome:
-            async with turn:
+        async def one(resolve: Resolve, request: Request) -> AnswerOrError:
+            async with limit:
                 try:
                     return await resolve(request | freshness)
                 except FetcherError as error:
@@ -57,23 +57,23 @@ class Engine:
                 finally:
                     tick()
 
-        async with self._at(self.server) if self.server else self._here() as resolve:
+        async with self._at_server(self.server) if self.server else self._in_process() as resolve:
             return await asyncio.gather(*(one(resolve, request) for request in requests))
 
     @asynccontextmanager
-    async def _here(self) -> AsyncIterator[Resolve]:
+    async def _in_process(self) -> AsyncIterator[Resolve]:
         resolver = Resolver(self.settings, reveal_secrets=self.reveal_secrets)
 
         async def resolve(request: Request) -> ResolveResponse:
             plan, polling = await resolver.plan(request, trace := Trace())
-            answer = await resolver.answer(plan, polling, trace)
-            return ResolveResponse.model_validate(orjson.loads(answer.to_json(None)))
+            resolution = await resolver.resolve(plan, polling, trace)
+            return ResolveResponse.model_validate(orjson.loads(resolution.to_json(None)))
 
         async with resolver.running():
             yield resolve
 
     @asynccontextmanager
-    async def _at(self, server: str) -> AsyncIterator[Resolve]:
+    async def _at_server(self, server: str) -> AsyncIterator[Resolve]:
         settings = self.settings
         token = settings.token.get_secret_value() if settings.token else None
         with Client(

@@ -25,7 +25,7 @@ from api.demo.seed import MAIN
 _HOST = "127.0.0.1"
 
 
-class _Server(ThreadingMixIn, WSGIServer):
+class _ThreadingServer(ThreadingMixIn, WSGIServer):
     daemon_threads = True
 
 
@@ -95,7 +95,7 @@ def _s3() -> Iterator[str]:
 
 @contextmanager
 def _serving(app: Any) -> Iterator[str]:
-    with make_server(_HOST, 0, app, _Server, WSGIRequestHandlerLogger) as server:
+    with make_server(_HOST, 0, app, _ThreadingServer, WSGIRequestHandlerLogger) as server:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:
             yield f"http://{_HOST}:{server.server_port}"

@@ -26,14 +26,15 @@ class Tokens:
         if self.required and not self._accepted:
             raise InvalidRequest("FETCHER_TOKEN or FETCHER_TOKEN_FILE is set, but holds no token")
 
-    def check(self, authorization: bytes) -> None:
-        scheme, _, given = authorization.partition(b" ")
+    def check(self, authorization: str) -> None:
+        # Starlette decodes headers as Latin-1, so this gives back the bytes that were sent.
+        scheme, _, given = authorization.encode("latin-1").partition(b" ")
         matches = [hmac.compare_digest(given.strip(), token) for token in self._accepted]
         if self.required and not (scheme.lower() == b"bearer" and any(matches)):
             raise Unauthenticated("send the service's token as `Authorization: Bearer TOKEN`")
 
     async def follow_file(self) -> None:
-        """Until cancelled. A file that is being replaced leaves the last tokens in force."""
+        """Rereads the token file until cancelled. If that fails, the last tokens stay valid."""
         while self._file:
             await asyncio.sleep(_REREAD_SECONDS)
             try:

@@ -2,26 +2,28 @@
 
 import gc
 import ipaddress
-import resource
 import socket
-from contextlib import suppress
 
 import structlog
 import uvicorn
+from fastapi import FastAPI
 
 from api import logs
-from api.web.app import Gate
+from api.limits import raise_open_file_limit
+from api.web.app import create_app
 from api.web.auth import Tokens
 from fetcher.errors import InvalidRequest
 from fetcher.service.resolver import Resolver
 from fetcher.settings import Settings
 
-# Longer than the idle time of common clients and proxies, so that they close first.
+# This is longer than the idle time of common clients and proxies, so that they close first.
 _KEEP_ALIVE_SECONDS = 120
 _BACKLOG = 4096
 
 
-class _Server(uvicorn.Server):
+class _DrainingServer(uvicorn.Server):
+    """Logs its URL once it listens, and answers held requests before it shuts down."""
+
     def __init__(self, config: uvicorn.Config, resolver: Resolver) -> None:
         super().__init__(config)
         self._resolver = resolver
@@ -33,11 +35,11 @@ class _Server(uvicorn.Server):
             host = f"[{host}]" if ":" in host else host
             url = f"{'https' if self.config.is_ssl else 'http'}://{host}:{port}"
             # Whoever started the service on port 0 needs this line at any log level.
-            logs.announce("listening", url=url, tools_off_network=self._resolver.tools.blocks_tcp)
+            logs.always("listening", url=url, tools_off_network=self._resolver.tools.blocks_tcp)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         structlog.get_logger().info("draining")
-        self._resolver.holds.release()
+        self._resolver.long_polls.release()
         await super().shutdown(sockets)
 
 
@@ -47,10 +49,10 @@ def serve(settings: Settings) -> None:
     listener = _listen(settings, tokens)
     resolver = Resolver(settings)
     resolver.warm()
-    config = _config(settings, Gate(resolver, tokens))
-    _allow_many_connections()
-    gc.freeze()  # What start-up made never dies, so the collector need not walk it again.
-    _Server(config, resolver).run([listener])
+    config = _config(settings, create_app(resolver, tokens))
+    raise_open_file_limit()
+    gc.freeze()  # Objects made at start-up live for ever, so the collector can skip them.
+    _DrainingServer(config, resolver).run([listener])
 
 
 def _listen(settings: Settings, tokens: Tokens) -> socket.socket:
@@ -70,7 +72,7 @@ def _listen(settings: Settings, tokens: Tokens) -> socket.socket:
         raise InvalidRequest(f"cannot listen on {where}: {error.strerror}") from None
 
 
-def _config(settings: Settings, app: Gate) -> uvicorn.Config:
+def _config(settings: Settings, app: FastAPI) -> uvicorn.Config:
     if settings.tls_key and not settings.tls_cert:
         raise InvalidRequest("FETCHER_TLS_KEY needs FETCHER_TLS_CERT")
     config = uvicorn.Config(
@@ -94,10 +96,3 @@ def _config(settings: Settings, app: Gate) -> uvicorn.Config:
     except OSError as error:
         raise InvalidRequest(f"cannot load FETCHER_TLS_CERT and FETCHER_TLS_KEY: {error}") from None
     return config
-
-
-def _allow_many_connections() -> None:
-    """Each held request is a descriptor, and the usual soft limit is 1,024."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))

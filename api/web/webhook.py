@@ -1,22 +1,65 @@
-"""Reads the push notifications of GitHub, GitLab, Gitea and Bitbucket."""
+"""`POST /v1/webhook`: takes the push notifications of GitHub, GitLab, Gitea and Bitbucket.
 
+A notification is only a hint. It expires the repository's pins, and the next request asks the
+source itself, so nothing in the body but the repository's URLs is believed.
+"""
+
+import asyncio
 import hmac
 from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import parse_qs
 
 import orjson
+from fastapi import APIRouter, Request
+from pydantic import BaseModel
 
-from fetcher.errors import InvalidRequest, Unauthenticated
+from api.web import problems
+from api.web.body import read_body
+from fetcher.errors import InvalidRequest, RequestTooLarge, RouteNotFound, Unauthenticated
 from fetcher.formats.urls import repository_key
+from fetcher.service.resolver import Resolver
 
-# GitHub and Gitea, Bitbucket, and older Gitea. Each is an HMAC-SHA256 of the body.
+# These are sent by GitHub and Gitea, by Bitbucket, and by older Gitea. Each has an HMAC-SHA256.
 _SIGNATURE_HEADERS = ("x-hub-signature-256", "x-hub-signature", "x-gitea-signature")
 _URL_FIELDS = ("clone_url", "ssh_url", "html_url", "git_http_url", "git_ssh_url", "web_url", "href")
 
+router = APIRouter()
+
+
+class Pushed(BaseModel):
+    repositories: list[str]
+
+
+@router.post(
+    "/v1/webhook",
+    operation_id="webhook",
+    summary="Take a push notification from GitHub, GitLab, Gitea or Bitbucket",
+    status_code=202,
+    response_description="The next request for each of these repositories asks its server again.",
+    responses=problems.documented(
+        [InvalidRequest, Unauthenticated, RouteNotFound, RequestTooLarge]
+    ),
+    # The body is not a parameter, because its signature must be checked before it is parsed.
+    openapi_extra={
+        "requestBody": {"content": {"application/json": {"schema": {"type": "object"}}}}
+    },
+)
+async def webhook(request: Request) -> Pushed:
+    resolver: Resolver = request.app.state.resolver
+    setting = resolver.settings.webhook_secret
+    # A blank secret would match a header that is absent.
+    if not (secret := setting.get_secret_value().strip().encode() if setting else b""):
+        raise RouteNotFound("webhooks are off; set FETCHER_WEBHOOK_SECRET to turn them on")
+    body = await read_body(request, resolver.settings)
+    repositories = await asyncio.to_thread(pushed_repositories, request.headers, body, secret)
+    await resolver.notify_push(repositories)
+    request.state.record.fields["repositories"] = repositories
+    return Pushed(repositories=repositories)
+
 
 def pushed_repositories(headers: Mapping[str, str], body: bytes, secret: bytes) -> list[str]:
-    """The `repository_key`s that a genuine notification names."""
+    """Checks the signature, and returns the `repository_key` of each URL of the repository."""
     _verify(headers, body, secret)
     if body.startswith(b"payload="):  # GitHub's default is a form.
         body = parse_qs(body.decode(errors="replace")).get("payload", [""])[0].encode()

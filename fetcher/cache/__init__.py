@@ -1,1 +1,1 @@
-"""The cache tiers: memory, disk, and a store that replicas share."""
+"""What caches are built from: memory, disk and Redis tiers, and the sharing of running work."""

@@ -1,4 +1,4 @@
-"""A bounded folder of disposable files."""
+"""The disk tier: a folder of bounded size, whose files may all be lost at any time."""
 
 import hashlib
 import hmac
@@ -18,7 +18,7 @@ _ABANDONED_SECONDS = 3600
 class DiskCache:
     """Evicts whole files, the least recently used first, by unlinking them.
 
-    Whoever holds a file open therefore keeps reading it. No method raises on a full, read-only or
+    A process that has a file open can still read it. No method raises on a full, read-only or
     missing disk, and files that the cache did not name are left alone.
     """
 
@@ -38,7 +38,7 @@ class DiskCache:
         return self._folder / f"{kind}-v{FORMAT}-{name}"
 
     def used(self, path: Path) -> None:
-        """Call after reading or growing a file at `path()`. It may be evicted at once."""
+        """Notes that a file at `path()` was read or has grown. That may evict any file, it too."""
         try:
             os.utime(path)
             size = path.stat().st_size
@@ -61,13 +61,13 @@ class DiskCache:
 
     def put(self, kind: str, key: str, content: bytes) -> None:
         path = self.path(kind, key)
-        draft = path.with_name(f"{path.name}.{secrets.token_hex(8)}.tmp")
+        temporary = path.with_name(f"{path.name}.{secrets.token_hex(8)}.tmp")
         try:
-            draft.write_bytes(seal(key, content))
-            draft.replace(path)
+            temporary.write_bytes(seal(key, content))
+            temporary.replace(path)
         except OSError:
             with suppress(OSError):
-                draft.unlink()
+                temporary.unlink()
         self.used(path)
 
     def _make_folder(self) -> None:
@@ -85,7 +85,7 @@ class DiskCache:
         return salt
 
     def _trim(self) -> None:
-        """Count anew, since other processes may share the folder, and leave room to grow."""
+        """Evicts down to 90% of the bound. It rescans, as other processes may share the folder."""
         files = sorted(self._scan())
         total = sum(size for _, _, size in files)
         goal = self._max_bytes * 0.9 if total > self._max_bytes else total
@@ -111,7 +111,7 @@ class DiskCache:
 
 
 def seal(key: str, content: bytes) -> bytes:
-    """Prefix a checksum that also covers the key, so that a swapped entry counts as damaged."""
+    """Prefixes a checksum that also covers the key, so that a swapped entry counts as damaged."""
     return hashlib.sha256(key.encode() + content).digest() + content
 
 

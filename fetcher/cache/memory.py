@@ -11,7 +11,7 @@ Value = TypeVar("Value")
 
 
 class MemoryCache(Generic[Key, Value]):
-    """Bounded in bytes, and safe on any thread. What would not fit is not kept."""
+    """A thread-safe LRU cache, bounded in bytes. A value larger than the bound is not stored."""
 
     def __init__(self, max_bytes: float, size_of: Callable[[Value], int]) -> None:
         self._size_of = size_of

@@ -1,4 +1,7 @@
-"""The tier that replicas share through Valkey or Redis. Losing it costs only time."""
+"""What replicas share through Valkey or Redis: renders, and the webhooks that one of them got.
+
+Nothing depends on it. When it fails or is slow, each replica renders and polls by itself.
+"""
 
 import asyncio
 import secrets
@@ -20,7 +23,7 @@ _PREFIX = f"channel-fetcher:v{FORMAT}"
 _PUSHES = f"{_PREFIX}:pushes"
 _KEEP_SECONDS = 24 * 3600
 _CALL_SECONDS = 2
-_REST_SECONDS = 5
+_PAUSE_SECONDS = 5
 _FAULTS = (redis.RedisError, OSError)
 
 log = structlog.get_logger()
@@ -38,7 +41,7 @@ class RedisCache:
         except ValueError:
             raise InvalidRequest("FETCHER_REDIS_URL is no URL such as redis://host:6379") from None
         self._name = secrets.token_hex(8)
-        self._resting_until = 0.0
+        self._paused_until = 0.0
 
     async def get(self, key: str) -> bytes | None:
         sealed = await self._call(lambda: self._redis.get(f"{_PREFIX}:render:{key}"))
@@ -48,25 +51,26 @@ class RedisCache:
         name = f"{_PREFIX}:render:{key}"
         await self._call(lambda: self._redis.set(name, seal(key, content), ex=_KEEP_SECONDS))
 
-    async def announce(self, repositories: list[str]) -> None:
+    async def publish_push(self, repositories: list[str]) -> None:
         message = orjson.dumps({"from": self._name, "repositories": repositories})
-        self._resting_until = 0  # A lost hint costs the others a whole polling interval.
+        # Try even after a recent fault: a lost push delays the others by a whole polling interval.
+        self._paused_until = 0
         await self._call(lambda: self._redis.publish(_PUSHES, message))
 
     async def listen(self, on_push: Callable[[list[str]], None]) -> None:
-        """Hear the other replicas' webhooks, until cancelled."""
+        """Calls `on_push` for each webhook that another replica publishes, until cancelled."""
         while True:
             with suppress(*_FAULTS):
                 async with self._redis.pubsub() as channel:
                     await channel.subscribe(_PUSHES)
                     while True:
-                        self._hear(await channel.get_message(timeout=30), on_push)
+                        self._on_message(await channel.get_message(timeout=30), on_push)
             await asyncio.sleep(1)
 
     async def close(self) -> None:
         await self._call(self._redis.aclose)
 
-    def _hear(self, message: Any, on_push: Callable[[list[str]], None]) -> None:
+    def _on_message(self, message: Any, on_push: Callable[[list[str]], None]) -> None:
         if message and message["type"] == "subscribe":
             log.info("hearing other replicas")
         elif message and message["type"] == "message":
@@ -76,13 +80,13 @@ class RedisCache:
                     on_push(push["repositories"])
 
     async def _call(self, command: Callable[[], Awaitable[Any]]) -> Any:
-        """After a fault, leave the server alone for a while, so that it slows few requests."""
-        if time.monotonic() < self._resting_until:
+        """Returns None on a fault, and then skips the server for a while to slow few requests."""
+        if time.monotonic() < self._paused_until:
             return None
         try:
             async with asyncio.timeout(_CALL_SECONDS):
                 return await command()
         except _FAULTS as error:
-            self._resting_until = time.monotonic() + _REST_SECONDS
+            self._paused_until = time.monotonic() + _PAUSE_SECONDS
             log.warning("shared cache unavailable", cause=type(error).__name__)
             return None

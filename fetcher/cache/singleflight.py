@@ -1,9 +1,12 @@
-"""Threads for blocking work, and tasks that requests share."""
+"""Lets concurrent requests share one run of the same work, such as a fetch or a render.
+
+The work runs as a task of its own. A request that times out or disconnects only stops waiting for
+it, so the others still get the result, and the result still reaches the cache.
+"""
 
 import asyncio
 import copy
 from collections.abc import Callable, Coroutine, Hashable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
 from fetcher.errors import FetcherError
@@ -11,46 +14,43 @@ from fetcher.errors import FetcherError
 Value = TypeVar("Value")
 
 
-class Threads:
-    def __init__(self, name: str, count: int) -> None:
-        self._pool = ThreadPoolExecutor(count, name)
+class SingleFlight(Generic[Value]):
+    """Tracks the running task of each key. Use it on one event loop."""
 
-    def run(self, work: Callable[..., Value], *arguments: Any) -> asyncio.Future[Value]:
-        return asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
+    def __init__(self) -> None:
+        self._tasks: dict[Hashable, asyncio.Task[Value]] = {}
 
-    def close(self) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
+    async def run(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, Value]]) -> Value:
+        """Joins the task that is running for this key, or starts `work` if there is none."""
+        return await join(self.running(key) or self.start(key, work()))
+
+    def running(self, key: Hashable) -> asyncio.Task[Value] | None:
+        task = self._tasks.get(key)
+        return task if task and not task.done() else None
+
+    def start(self, key: Hashable, work: Coroutine[Any, Any, Value]) -> asyncio.Task[Value]:
+        """Starts `work` even if the key has a task already. Later callers find the new one."""
+
+        def forget(task: asyncio.Task[Value]) -> None:
+            if self._tasks.get(key) is task:
+                del self._tasks[key]
+
+        self._tasks[key] = task = detach(work)
+        task.add_done_callback(forget)
+        return task
 
 
 def detach(work: Coroutine[Any, Any, Value]) -> asyncio.Task[Value]:
-    """A task whose error need not be awaited, since all who wanted it may have left."""
+    """Starts a task whose error is not logged as unhandled if all its callers have left."""
     task = asyncio.create_task(work)
     task.add_done_callback(lambda done: done.cancelled() or done.exception())
     return task
 
 
-async def outcome_of(task: asyncio.Task[Value]) -> Value:
-    """Wait for a shared task, which goes on if this request is cancelled."""
+async def join(task: asyncio.Task[Value]) -> Value:
+    """Waits for a shared task, which goes on if the caller is cancelled."""
     await asyncio.wait([task])
     if isinstance(error := task.exception(), FetcherError):
-        # One instance would gather the traceback, and so the memory, of every request.
+        # A shared instance would collect the traceback, and so the memory, of every request.
         raise copy.copy(error)
     return task.result()
-
-
-class Flights(Generic[Value]):
-    """Concurrent calls with one key share one run."""
-
-    def __init__(self) -> None:
-        self._running: dict[Hashable, asyncio.Task[Value]] = {}
-
-    async def run(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, Value]]) -> Value:
-        if key not in self._running:
-            self._running[key] = detach(self._fly(key, work))
-        return await outcome_of(self._running[key])
-
-    async def _fly(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, Value]]) -> Value:
-        try:
-            return await work()
-        finally:
-            del self._running[key]

@@ -1,1 +1,1 @@
-"""Turns one unit (plain files, a kustomization or a chart) into objects."""
+"""The render stage: turns plain files, kustomizations and charts into Kubernetes objects."""

@@ -1,4 +1,11 @@
-"""Runs each render once, and finds it again in memory, on disk or at another replica."""
+"""The render cache: runs each job once, and finds its render again by the hash of its inputs.
+
+The key is made of content, never of a commit or a URL, so a render is shared between revisions,
+sources and tenants: whoever can read the same inputs gets the same output. The tiers are asked in
+order: memory, disk, and Redis if replicas share one. A render with a Secret's values stays in
+memory. A job that failed on its content is remembered for a while, so that a broken chart does not
+run helm again for every poll.
+"""
 
 import copy
 from typing import TYPE_CHECKING
@@ -8,11 +15,12 @@ from cachetools import TTLCache
 
 from fetcher.backend import Context
 from fetcher.cache.memory import MemoryCache
-from fetcher.cache.singleflight import Flights, Threads
+from fetcher.cache.singleflight import SingleFlight
 from fetcher.errors import ContentError, LimitExceeded
 from fetcher.metrics import Metrics
 from fetcher.render import plain
 from fetcher.render.job import Job, Render, cache_key, encoding_json
+from fetcher.threads import ThreadPool
 
 if TYPE_CHECKING:
     from fetcher.cache.redis import RedisCache
@@ -21,7 +29,7 @@ _ENTRY_BYTES = 300
 
 
 def unpack(packed: bytes) -> Render:
-    """Renders are kept as JSON: it is compact, and gives each reader a copy to change."""
+    """Reads a cached render. They are stored as JSON, which gives each request its own copy."""
     return Render.model_validate(orjson.loads(packed))
 
 
@@ -30,25 +38,25 @@ def _pack(render: Render) -> bytes:
         return orjson.dumps(render, default=vars)
 
 
-class Renders:
+class RenderCache:
     def __init__(
-        self, context: Context, metrics: Metrics, shared: "RedisCache | None", max_bytes: float
+        self, context: Context, metrics: Metrics, redis: "RedisCache | None", max_bytes: float
     ) -> None:
         self._settings, self._disk = context.settings, context.disk
-        self._metrics, self._shared = metrics, shared
+        self._metrics, self._redis = metrics, redis
         self._memory: MemoryCache[str, bytes] = MemoryCache(
             max_bytes, lambda packed: len(packed) + _ENTRY_BYTES
         )
         self._failed: TTLCache[str, ContentError] = TTLCache(
             2000, self._settings.failed_render_seconds
         )
-        self._flights: Flights[bytes] = Flights()
-        # While some wait for a tool, as many write its next input or read its last output.
-        self._runners = Threads("render", 2 * self._settings.max_renders)
-        self._disk_threads = Threads("disk", 2)
+        self._flights: SingleFlight[bytes] = SingleFlight()
+        # Half the threads can wait for a tool while the others write its input or parse its output.
+        self._runners = ThreadPool("render", 2 * self._settings.max_renders)
+        self._disk_threads = ThreadPool("disk", 2)
 
     def of_file(self, content: bytes, path: str) -> bytes:
-        """Blocks. Parsing costs about as much as a read from disk, so only memory keeps it."""
+        """Parses a plain file, and blocks. That is as fast as the disk, so only memory keeps it."""
         key = cache_key({path: content}, "plain")
         if (packed := self._memory.get(key)) is None:
             self._memory.put(key, packed := _pack(plain.render_file(content, path, self._settings)))
@@ -59,33 +67,33 @@ class Renders:
         self._metrics.looked_up("render", packed is not None)
         if failure := self._failed.get(job.key):
             raise copy.copy(failure)
-        return packed or await self._flights.run(job.key, lambda: self._obtain(job))
+        return packed or await self._flights.run(job.key, lambda: self._load_or_render(job))
 
     def close(self) -> None:
         self._runners.close()
         self._disk_threads.close()
 
-    async def _obtain(self, job: Job) -> bytes:
-        # Not even the key of a render with secrets leaves memory.
-        packed = await (self._render(job) if job.secret else self._from_disk_or_beyond(job))
+    async def _load_or_render(self, job: Job) -> bytes:
+        # Even the key must stay in memory, since it is a hash of the Secret's values.
+        packed = await (self._render(job) if job.secret else self._through_disk(job))
         self._memory.put(job.key, packed)
         return packed
 
-    async def _from_disk_or_beyond(self, job: Job) -> bytes:
+    async def _through_disk(self, job: Job) -> bytes:
         packed = await self._disk_threads.run(self._disk.get, "render", job.key)
         self._metrics.looked_up("disk", packed is not None)
         if packed is None:
-            packed = await self._from_replicas_or_anew(job)
+            packed = await self._through_redis(job)
             await self._disk_threads.run(self._disk.put, "render", job.key, packed)
         return packed
 
-    async def _from_replicas_or_anew(self, job: Job) -> bytes:
-        if self._shared is None:
+    async def _through_redis(self, job: Job) -> bytes:
+        if self._redis is None:
             return await self._render(job)
-        packed = await self._shared.get(job.key)
+        packed = await self._redis.get(job.key)
         self._metrics.looked_up("shared", packed is not None)
         if packed is None:
-            await self._shared.put(job.key, packed := await self._render(job))
+            await self._redis.put(job.key, packed := await self._render(job))
         return packed
 
     async def _render(self, job: Job) -> bytes:
@@ -98,7 +106,7 @@ class Renders:
         try:
             return await self._runners.run(run)
         except ContentError as error:
-            # Whether memory suffices may depend on the moment, and not on the content.
+            # A memory limit may be hit because of the machine's load, so it is tried again.
             if not isinstance(error, LimitExceeded):
                 self._failed[job.key] = copy.copy(error)
             raise

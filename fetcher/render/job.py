@@ -1,4 +1,4 @@
-"""What a renderer takes and gives."""
+"""What all renderers share: the job that one prepares, and the render that the job returns."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
@@ -27,14 +27,15 @@ class Document(BaseModel):
     origin: str
     """The path, from the source's root, of the file or unit that it came from."""
     plain: bool = False
+    """It came from a plain file, not from a chart or a kustomization."""
     release: ReleaseInfo | None = None
     prune: bool = True
     sensitive: bool = False
     volatile: list[VolatileField] = []
     fingerprint: str = ""
-    """With volatile fields: a hash of the chart's content and values, which stands in for them."""
+    """A hash of the chart's inputs. In the digest it replaces the volatile fields, if any."""
     events: list[str] = []
-    """Not empty for a hook."""
+    """The events that it runs at, if it is a hook."""
     weight: int = 0
 
 
@@ -51,7 +52,7 @@ class Job:
     tool: str
     key: str
     run: Callable[[], Render]
-    """Blocks. A ContentError other than LimitExceeded is remembered for the key."""
+    """It blocks. If it raises a ContentError other than LimitExceeded, that is cached too."""
     secret: bool = False
     """It uses a Secret's values, so its result stays in memory."""
 

@@ -1,4 +1,8 @@
-"""Bounds the requests that wait for work. An answer from the cache never waits."""
+"""Bounds the number of requests that wait for a fetch or a render.
+
+A request is counted from the first time that it has to wait. One that the cache can answer never
+waits, so it is served even while the service refuses others.
+"""
 
 import math
 from collections import Counter
@@ -28,6 +32,22 @@ class Admission:
         self._by_source[url] -= 1
         if not self._by_source[url]:
             del self._by_source[url]
+
+
+class Ticket:
+    """One request's place among the waiting. It is taken on demand, and held until `release`."""
+
+    def __init__(self, admission: Admission, url: str) -> None:
+        self._admission, self._url, self._taken = admission, url, False
+
+    def take(self) -> None:
+        if not self._taken:
+            self._admission.enter(self._url)
+            self._taken = True
+
+    def release(self) -> None:
+        if self._taken:
+            self._admission.leave(self._url)
 
 
 def overloaded(settings: Settings, limit: str) -> Overloaded:

@@ -1,4 +1,18 @@
-"""The order in which sources are tried: the channel, the secondary one, their last good pins."""
+"""Decides what to try when a source fails: the secondary channel, and then a stale answer.
+
+Each attempt runs the pipeline in a new session, and hands the failures that it met to the next, so
+a source that is down is asked once for each request. The order is:
+
+1. The channel.
+2. The secondary channel, if the channel's own source was down, or refused or failed the handshake.
+   An error in its content does not lead here, since a mirror would only hide it.
+3. Each of them again with last good pins, if every error so far was transient.
+
+If nothing works, the caller gets the error of the first attempt.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from fetcher.backend import CacheDamaged, RevisionGone
 from fetcher.errors import (
@@ -12,72 +26,88 @@ from fetcher.errors import (
     SourceUntrusted,
     TransientError,
 )
-from fetcher.models import Notice
 from fetcher.plan import Plan
 from fetcher.plan.targets import ChannelTarget
 from fetcher.service.pipeline import Pipeline
-from fetcher.service.response import Answer
-from fetcher.sources.session import Visit
+from fetcher.service.response import Resolution
+from fetcher.sources.session import Failures, SessionReport, SourceSession
 
-_TRIES = 3
-
-
-async def answer_by_any_route(pipeline: Pipeline, plan: Plan, visit: Visit) -> Answer:
-    errors: list[FetcherError] = []
-    for target in plan.targets:
-        try:
-            return await _answer(pipeline, plan, target, visit)
-        except FetcherError as error:
-            errors.append(error)
-        failure = visit.failures.get((target.source.identity, target.selector))
-        if not isinstance(failure, TransientError | SourceAuthFailed | SourceUntrusted):
-            break
-    if all(isinstance(error, TransientError) for error in errors) and visit.failures:
-        for target in plan.targets[: len(errors)]:
-            if answer := await _stale_answer(pipeline, plan, target, visit):
-                return answer
-    first, *others = errors
-    more = "".join(f"; the secondary channel failed too: {other.detail}" for other in others)
-    raise type(first)(first.detail + more, retry_after=first.retry_after)
+# How often one attempt starts over because a cached tree was damaged or a revision vanished.
+_MAX_RUNS = 3
 
 
-async def _stale_answer(
-    pipeline: Pipeline, plan: Plan, target: ChannelTarget, visit: Visit
-) -> Answer | None:
-    """Starts over for each further source that turns out to be down, with its last good pin."""
-    visit.may_be_stale = True
-    while True:
-        known_failures = len(visit.failures)
-        try:
-            return await _answer(pipeline, plan, target, visit)
-        except TransientError:
-            if len(visit.failures) == known_failures:
-                return None
-        except ContentError:
-            if not visit.is_stale:
-                raise
-            return None  # The source may have been mended since, so the outage is what to tell.
+@dataclass(frozen=True)
+class _Failed:
+    error: FetcherError
+    report: SessionReport
 
 
-async def _answer(pipeline: Pipeline, plan: Plan, target: ChannelTarget, visit: Visit) -> Answer:
-    trouble: FetcherError
-    for _ in range(_TRIES):
-        visit.start_over()
-        try:
-            shaped = await pipeline.run(plan, target, visit)
-        except CacheDamaged:
-            visit.drop_snapshots()
-            trouble = Overloaded("the disk cache is damaged again and again", retry_after=10)
-            continue
-        except RevisionGone as gone:
-            trouble = SourceUnreachable(str(gone))
-            continue
-        except (PathNotFound, ChartNotFound):
-            visit.keep_for_outages()  # An older pin would bring back what was deleted.
-            raise
-        visit.keep_for_outages()
-        outages = [
-            Notice(code=error.code, message=error.detail) for error in visit.failures.values()
-        ]
-        return Answer(plan, target, shaped, list(visit.pinned.values()), visit.is_stale, outages)
-    raise trouble
+@dataclass(frozen=True, slots=True)
+class Failover:
+    pipeline: Pipeline
+    plan: Plan
+    new_session: Callable[[Failures, bool], SourceSession]
+    """Takes the failures so far, and whether last good pins may be used."""
+
+    async def resolve(self) -> Resolution:
+        errors: list[FetcherError] = []
+        failures: Failures = {}
+        for target in self.plan.targets:
+            attempt = await self._attempt(target, failures, allow_stale=False)
+            if isinstance(attempt, Resolution):
+                return attempt
+            errors.append(attempt.error)
+            failures = attempt.report.failures
+            own = failures.get((target.source.identity, target.selector))
+            if not isinstance(own, TransientError | SourceAuthFailed | SourceUntrusted):
+                break
+        if failures and all(isinstance(error, TransientError) for error in errors):
+            for target in self.plan.targets[: len(errors)]:
+                attempt = await self._attempt_stale(target, failures)
+                if isinstance(attempt, Resolution):
+                    return attempt
+                failures = attempt.report.failures
+        first, *others = errors
+        more = "".join(f"; the secondary channel failed too: {other.detail}" for other in others)
+        raise type(first)(first.detail + more, retry_after=first.retry_after)
+
+    async def _attempt_stale(
+        self, target: ChannelTarget, failures: Failures
+    ) -> Resolution | _Failed:
+        """Tries again for each further source that turns out to be down."""
+        while True:
+            attempt = await self._attempt(target, failures, allow_stale=True)
+            if isinstance(attempt, Resolution):
+                return attempt
+            if isinstance(attempt.error, ContentError) and attempt.report.stale:
+                # The content may have been fixed since that revision, so the outage is reported.
+                return attempt
+            if not isinstance(attempt.error, TransientError):
+                raise attempt.error
+            if len(attempt.report.failures) == len(failures):
+                return attempt
+            failures = attempt.report.failures
+
+    async def _attempt(
+        self, target: ChannelTarget, failures: Failures, allow_stale: bool
+    ) -> Resolution | _Failed:
+        error: FetcherError
+        for _ in range(_MAX_RUNS):
+            session = self.new_session(failures, allow_stale)
+            try:
+                shaped = await self.pipeline.run(self.plan, target, session)
+            except CacheDamaged:
+                session.drop_trees()
+                error = Overloaded("the disk cache keeps getting damaged", retry_after=10)
+            except RevisionGone as gone:
+                error = SourceUnreachable(str(gone))
+            except FetcherError as final:
+                if isinstance(final, PathNotFound | ChartNotFound):
+                    # If an outage fell back on an older pin, it would bring back what was deleted.
+                    session.mark_pins_good()
+                return _Failed(final, session.report())
+            else:
+                session.mark_pins_good()
+                return Resolution(self.plan, target, shaped, session.report())
+            failures = session.report().failures
+        return _Failed(error, session.report())

@@ -1,4 +1,15 @@
-"""Holds a request until its answer changes. A held request is a coroutine, never a thread."""
+"""Long polls: holds a request with `waitSeconds` open until its answer changes.
+
+A held request is a coroutine that sleeps, resolves again and compares digests, so ten thousand of
+them need no thread. Nearly every round is a cache hit, and the caller hears only of a change.
+
+The sleep is counted from the time of the pin, not from the last round. Requests on one source
+therefore wake together and share one look-up. A request also watches the pins behind its answer, so
+a webhook, or a new revision that another request saw, wakes it at once.
+
+The hold also ends when resolving fails, when the source recovers from an outage, when a time window
+opens or closes, and when the service shuts down.
+"""
 
 import asyncio
 import random
@@ -8,62 +19,65 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from fetcher.service.admission import overloaded
-from fetcher.service.response import Answer
+from fetcher.service.response import Resolution
 from fetcher.settings import Settings
 from fetcher.sources.pins import SECOND
 
 _JITTER = 0.1
 _SHORTEST_SLEEP_SECONDS = 0.05
 
+Poll = Callable[[], Awaitable[Resolution]]
 
-class Holds:
+
+class LongPolls:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._alarms: set[asyncio.Event] = set()
+        self._wakeups: set[asyncio.Event] = set()
         self._poll_limits: set[asyncio.Timeout] = set()
         self._released = False
 
     def __len__(self) -> int:
-        return len(self._alarms)
+        return len(self._wakeups)
 
     def release(self) -> None:
-        """Answer every held request now, and hold no more."""
+        """Answers every held request now, and holds no more."""
         self._released = True
-        for alarm in self._alarms:
-            alarm.set()
+        for wakeup in self._wakeups:
+            wakeup.set()
         for limit in self._poll_limits:
             if not limit.expired():
                 limit.reschedule(0)
 
     async def hold(
-        self, first: Answer, until: float, interval: float, poll: Callable[[], Awaitable[Answer]]
-    ) -> Answer:
-        """`until` is on the monotonic clock, and `interval` is the time between look-ups."""
+        self, first: Resolution, until: float, interval: float, poll: Poll
+    ) -> Resolution:
+        """Calls `poll` every `interval` seconds until it differs from `first`.
+
+        At `until`, a time on the monotonic clock, it returns the last answer that it has.
+        """
         if len(self) >= self._settings.max_held:
             raise overloaded(self._settings, "max_held")
-        self._alarms.add(alarm := asyncio.Event())
+        self._wakeups.add(wakeup := asyncio.Event())
         _, window_change = first.plan.timetable.at(datetime.now(UTC))
         if window_change:
             left = window_change.timestamp() - time.time() + _SHORTEST_SLEEP_SECONDS
             until = min(until, time.monotonic() + left)
-        answer = first
+        latest = first
         try:
-            while not self._released and _is_like(first, answer):
-                pause, left = _until_next_poll(answer, interval), until - time.monotonic()
-                woken = await _sleep(answer, alarm, min(pause, left))
+            while not self._released and not _has_changed(first, latest):
+                pause, left = _until_next_poll(latest, interval), until - time.monotonic()
+                woken = await _sleep(latest, wakeup, min(pause, left))
                 if self._released or (pause >= left and not woken):
                     break
                 if (polled := await self._poll_until(until, poll)) is None:
                     break
-                answer = polled
+                latest = polled
         finally:
-            self._alarms.remove(alarm)
-        return answer
+            self._wakeups.remove(wakeup)
+        return latest
 
-    async def _poll_until(
-        self, until: float, poll: Callable[[], Awaitable[Answer]]
-    ) -> Answer | None:
-        """None if the hold ends first. The look-ups and renders that it began go on."""
+    async def _poll_until(self, until: float, poll: Poll) -> Resolution | None:
+        """Returns None if the hold ends first. The look-ups and renders that it began go on."""
         with suppress(TimeoutError):
             async with asyncio.timeout(until - time.monotonic()) as limit:
                 self._poll_limits.add(limit)
@@ -74,30 +88,31 @@ class Holds:
         return None
 
 
-def _is_like(first: Answer, answer: Answer) -> bool:
-    """Recovery from an outage ends a hold too, since the caller may now prune."""
-    recovered = first.degraded and not answer.degraded
-    return answer.shaped.digest == first.shaped.digest and not recovered
+def _has_changed(first: Resolution, latest: Resolution) -> bool:
+    """Recovery from an outage counts as a change, since the caller may now prune."""
+    recovered = first.degraded and not latest.degraded
+    return latest.shaped.digest != first.shaped.digest or recovered
 
 
-def _until_next_poll(answer: Answer, interval: float) -> float:
-    """Counted from the pin, so that requests on one source wake together and share a look-up."""
-    age = 0 if answer.degraded else time.time() - answer.observed_at / SECOND
+def _until_next_poll(latest: Resolution, interval: float) -> float:
+    age = 0 if latest.degraded else time.time() - latest.observed_at / SECOND
     return max(_SHORTEST_SLEEP_SECONDS, interval * random.uniform(1, 1 + _JITTER) - max(0, age))
 
 
-async def _sleep(answer: Answer, alarm: asyncio.Event, seconds: float) -> bool:
-    """Whether a webhook, or a new revision that another request saw, cut it short."""
-    alarm.clear()
-    if seconds > 0 and not answer.stale and any(name.overtook(pin) for name, pin in answer.pinned):
+async def _sleep(latest: Resolution, wakeup: asyncio.Event, seconds: float) -> bool:
+    """Sleeps, and returns whether a webhook or a new revision cut the sleep short."""
+    wakeup.clear()
+    pinned, stale = latest.sources.pinned, latest.sources.stale
+    if seconds > 0 and not stale and any(state.has_moved_since(pin) for state, pin in pinned):
+        # The news came during the last poll, when this request was not watching.
         await asyncio.sleep(_SHORTEST_SLEEP_SECONDS)
         return True
-    for name, _ in answer.pinned:
-        name.watchers.add(alarm)
+    for state, _ in pinned:
+        state.watch(wakeup)
     try:
         with suppress(TimeoutError):
-            await asyncio.wait_for(alarm.wait(), seconds)
+            await asyncio.wait_for(wakeup.wait(), seconds)
     finally:
-        for name, _ in answer.pinned:
-            name.watchers.discard(alarm)
-    return alarm.is_set()
+        for state, _ in pinned:
+            state.unwatch(wakeup)
+    return wakeup.is_set()

@@ -1,4 +1,4 @@
-"""A resolved Subscription, and its form on the wire."""
+"""A resolved request, and the JSON that the caller gets for it."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -9,7 +9,7 @@ from fetcher.models import Notice
 from fetcher.plan import Plan
 from fetcher.plan.targets import ChannelTarget
 from fetcher.shape import Shaped
-from fetcher.sources.pins import Name, Pin
+from fetcher.sources.session import SessionReport
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -20,14 +20,13 @@ def to_microseconds(moment: datetime) -> int:
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class Resolution:
+    """A result, with the channel that served it and the pins that it rests on."""
+
     plan: Plan
     target: ChannelTarget
     shaped: Shaped
-    pinned: list[tuple[Name, Pin]]
-    """The channel's own comes first."""
-    stale: bool
-    outages: list[Notice]
+    sources: SessionReport
 
     @property
     def secondary(self) -> bool:
@@ -35,16 +34,19 @@ class Answer:
 
     @property
     def degraded(self) -> bool:
-        return self.stale or self.secondary
+        """Whether it may lag behind the primary channel, so that a caller must not prune by it."""
+        return self.sources.stale or self.secondary
 
     @property
     def observed_at(self) -> int:
-        return min(pin.observed_at for _, pin in self.pinned)
+        return min(pin.observed_at for _, pin in self.sources.pinned)
 
     def to_json(self, known_digest: str | None) -> bytes:
-        """A `ResolveResponse`, written by hand since a cached answer does little else."""
+        """Writes a `ResolveResponse`. Pydantic would parse the cached result again to do so."""
         schedule, _ = self.plan.timetable.at(datetime.now(UTC))
-        of_sources = [notice for _, pin in self.pinned for notice in pin.revision.warnings]
+        pinned, failures, stale = self.sources
+        outages = [Notice(code=error.code, message=error.detail) for error in failures.values()]
+        of_sources = [notice for _, pin in pinned for notice in pin.revision.warnings]
         unchanged = known_digest == self.shaped.digest
         response = {
             "digest": self.shaped.digest,
@@ -52,8 +54,8 @@ class Answer:
                 "type": self.target.source.type,
                 "channel": self.target.channel,
                 "secondary": self.secondary,
-                "stale": self.stale,
-                "revision": self.pinned[0][1].revision.name,
+                "stale": stale,
+                "revision": pinned[0].pin.revision.name,
                 "observedAt": _EPOCH + self.observed_at * _MICROSECOND,
             },
             "schedule": {
@@ -62,7 +64,7 @@ class Answer:
                 "until": schedule.until,
                 "requeueAfterSeconds": schedule.requeue_after_seconds,
             },
-            "warnings": [*self.plan.warnings, *self.outages, *of_sources, *self.shaped.warnings],
+            "warnings": [*self.plan.warnings, *outages, *of_sources, *self.shaped.warnings],
             "result": None if unchanged else orjson.Fragment(self.shaped.result),
         }
         return orjson.dumps(response, default=vars, option=orjson.OPT_UTC_Z)

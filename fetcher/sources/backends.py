@@ -1,4 +1,9 @@
-"""Calls the backends: finds them, keeps sources out of each other's way, and retries."""
+"""Loads the backends, and makes every call to them.
+
+Backends are found by their entry points and block, so each call gets a thread. This module adds
+what none of them should have to repeat: retries with growing pauses, obeying `Retry-After`, and a
+limit on the calls to one URL, so that a server that hangs ties up only a few threads.
+"""
 
 import asyncio
 import copy
@@ -13,9 +18,9 @@ from weakref import WeakValueDictionary
 from cachetools import TTLCache
 
 from fetcher.backend import ENTRY_POINT_GROUP, Backend, Context, Source
-from fetcher.cache.singleflight import Threads
 from fetcher.errors import SourceUnreachable
 from fetcher.metrics import Metrics
+from fetcher.threads import ThreadPool
 
 _CALLS_PER_SOURCE = 8
 _FIRST_PAUSE_SECONDS = 0.2
@@ -25,7 +30,7 @@ _LONGEST_RETRY_AFTER = 3600
 Value = TypeVar("Value")
 
 
-class Fetcher:
+class Backends:
     def __init__(self, context: Context, metrics: Metrics) -> None:
         self._context, self._settings, self._metrics = context, context.settings, metrics
         self._entries = {
@@ -34,8 +39,8 @@ class Fetcher:
         self._backends: dict[str, Backend] = {}
         self._loading = threading.Lock()
         # Threads start on demand, and only an admitted or held request can ask for one.
-        self._threads = Threads("fetch", 2 * self._settings.max_waiting + 64)
-        self._lanes: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self._threads = ThreadPool("fetch", 2 * self._settings.max_waiting + 64)
+        self._call_limits: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self._asked_to_wait: TTLCache[str, tuple[float, SourceUnreachable]] = TTLCache(
             10_000, _LONGEST_RETRY_AFTER
         )
@@ -44,26 +49,27 @@ class Fetcher:
     def types(self) -> Collection[str]:
         return self._entries.keys()
 
-    def backend(self, type: str) -> Backend:
-        """Blocks the first time, to import it."""
+    def load(self, type: str) -> Backend:
+        """The backend of this channel type. The first call imports it, and so blocks."""
         if type not in self._backends:
             with self._loading:
                 if type not in self._backends:
                     self._backends[type] = self._entries[type].load()(self._context)
         return self._backends[type]
 
-    def lane(self, source: Source) -> asyncio.Semaphore:
-        """Hold it round `call`: a source that hangs then ties up only a few threads."""
-        return self._lanes.setdefault(source.url, asyncio.Semaphore(_CALLS_PER_SOURCE))
+    def call_limit(self, source: Source) -> asyncio.Semaphore:
+        """The semaphore to hold round `call`. A pin takes its time after it has acquired this."""
+        return self._call_limits.setdefault(source.url, asyncio.Semaphore(_CALLS_PER_SOURCE))
 
     async def call(self, source: Source, stage: str, work: Callable[[Backend], Value]) -> Value:
+        """Runs `work` with the source's backend, and retries while the source is unreachable."""
         give_up_at = time.monotonic() + self._settings.fetch_seconds
         self._honour_retry_after(source)
         attempt = 1
         while True:
             self._metrics.fetches.labels(source.type, stage).inc()
             try:
-                return await self._threads.run(lambda: work(self.backend(source.type)))
+                return await self._threads.run(lambda: work(self.load(source.type)))
             except SourceUnreachable as error:
                 pause = self._pause_after(source, error, attempt)
                 too_long = pause > min(_LONGEST_PAUSE_SECONDS, give_up_at - time.monotonic())
@@ -86,6 +92,6 @@ class Fetcher:
         until, error = self._asked_to_wait.get(source.identity, (0, None))
         if error and (left := until - time.monotonic()) > 0:
             raise SourceUnreachable(
-                f"{error.detail}; as it asked, it is left alone for {left:.0f} s more",
+                f"{error.detail}; it sent Retry-After, so it is not asked for {left:.0f} s more",
                 retry_after=left,
             )

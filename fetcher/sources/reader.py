@@ -1,25 +1,36 @@
-"""A revision as renderers see it: links and submodules followed, limits kept, reads noted."""
+"""Reads a revision's files for discovery and the renderers, and records each read in a read set.
 
-from collections.abc import Callable, Mapping
+A `TrackedReader` is their only way to a tree. It follows links and submodules without leaving the
+source, and enforces the limits on size and number. Since every read passes through it, the read set
+lists all that a result depends on, and no user has to declare which paths an app uses.
+
+The read set keeps no content. For a file or a listed folder it has the tree's digest. For a path
+that was only probed it has the kind, or the fact that nothing was there, because adding a
+`kustomization.yaml` changes a result as surely as editing one. If a later revision gives the same
+for every path, the same reads would happen and find the same, so the cached result is still right.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fetcher.backend import Entry, Revision, Selector, Source, Tree
+from fetcher.backend import Entry, Selector, Source
 from fetcher.errors import InvalidManifest, PathNotFound
 from fetcher.formats.paths import join
 from fetcher.settings import Settings
+from fetcher.sources.trees import OpenTree
 
 _MAX_LINKS = 40
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
-Facts = dict[tuple[str, bool], str | None]
-"""By path, and by whether its content mattered: the digest or the kind that was found there."""
+_Read = tuple[str, bool]
+"""A path, and whether its content was read, not only its kind."""
 
 
 class NotOpenYet(BaseException):
-    """Work reached a source that is not fetched. The pipeline fetches it and starts the work over.
+    """A reader reached a source that is not open. The session opens it and runs the work again.
 
-    No thread waits for the network that way. It is no Exception, so that nothing swallows it.
+    It derives from BaseException so that no `except Exception` on the way can swallow it.
     """
 
     def __init__(self, source: Source, selector: Selector) -> None:
@@ -28,114 +39,104 @@ class NotOpenYet(BaseException):
 
 
 class BadLink(InvalidManifest):
-    """A link that leaves the source or never ends."""
+    """A link that leaves the source or leads round in a circle."""
 
     @property
     def code(self) -> str:
         return "InvalidManifest"
 
 
-class Snapshot:
-    """An open revision, shared by all requests for it."""
+class ReadSet:
+    """The paths that were read in one tree, each with what was found there."""
 
-    def __init__(self, revision: Revision, tree: Tree) -> None:
-        self.key = revision.key
-        self.tree = tree
-        self._listings: dict[str, Mapping[str, Entry]] = {}
+    def __init__(self, found: dict[_Read, str | None] | None = None) -> None:
+        self._found = found or {}
 
-    def listing(self, folder: str) -> Mapping[str, Entry]:
-        if folder not in self._listings:
-            self._listings[folder] = self.tree.list(folder)
-        return self._listings[folder]
+    def __len__(self) -> int:
+        return len(self._found)
 
-    def entry(self, path: str) -> Entry | None:
-        """What stands at the path itself, with no link followed."""
-        entry: Entry | None = Entry("folder", self.key)
-        folder = ""
-        for name in filter(None, path.split("/")):
-            if entry is None or entry.kind != "folder":
-                return None
-            entry = self.listing(folder).get(name)
-            folder = join(folder, name)
-        return entry
+    def record(self, tree: OpenTree, path: str, content: bool) -> str | None:
+        """Notes a read of the path's kind, or of its content, and returns what is there."""
+        if (path, content) not in self._found:
+            self._found[path, content] = _describe(tree, path, content)
+        return self._found[path, content]
 
-    def fact(self, path: str, content: bool) -> str | None:
-        entry = self.entry(path)
-        if entry is None:
-            return None
-        return f"{entry.kind} {entry.digest}" if content else entry.kind
+    def still_matches(self, tree: OpenTree) -> bool:
+        """Whether every read would find the same in this other revision."""
+        return all(_describe(tree, *read) == found for read, found in self._found.items())
 
-    def bears_out(self, facts: Facts) -> bool:
-        return all(self.fact(*about) == found for about, found in facts.items())
+    def compacted(self) -> "ReadSet":
+        """Drops each path below a folder whose digest is in the set, since that covers it."""
+        with_digest = {path for path, content in self._found if content}
+
+        def is_covered(path: str) -> bool:
+            while path:
+                if (path := path.rpartition("/")[0]) in with_digest:
+                    return True
+            return False
+
+        return ReadSet({read: at for read, at in self._found.items() if not is_covered(read[0])})
 
 
-def essential(facts: Facts) -> Facts:
-    """Without those that a folder's digest implies. Checking the rest loads few folders."""
-    whole = {path for path, content in facts if content}
-
-    def is_implied(path: str) -> bool:
-        while path:
-            if (path := path.rpartition("/")[0]) in whole:
-                return True
-        return False
-
-    return {about: found for about, found in facts.items() if not is_implied(about[0])}
+def _describe(tree: OpenTree, path: str, content: bool) -> str | None:
+    """The kind of the entry at the path, with its digest if `content`. None if there is none."""
+    entry = tree.entry(path)
+    if entry is None:
+        return None
+    return f"{entry.kind} {entry.digest}" if content else entry.kind
 
 
 @dataclass(frozen=True, eq=False)
 class TrackedReader:
-    """Paths are from the source's root, with `/`; the root is ``""``.
-
-    Every read goes into `facts`. While a later revision bears them out, the answer stands.
-    """
+    """Reads one source at one revision. Paths are from its root, which is ``""``."""
 
     source: Source
-    snapshot: Snapshot
+    tree: OpenTree
     settings: Settings
-    opened: Callable[[Source, Selector], "TrackedReader"]
-    facts: Facts = field(default_factory=dict)
+    open_other: Callable[[Source, Selector], "TrackedReader"]
+    read_set: ReadSet = field(default_factory=ReadSet)
 
     @property
     def revision_key(self) -> str:
-        return self.snapshot.key
+        return self.tree.revision_key
 
     def remote(self, type: str, url: str, selector: Selector) -> "TrackedReader":
-        """Another source that this one's content names. Callers bound the nesting."""
-        return self.opened(self.source.towards(type, url), selector)
+        """A reader of another source, which this one's content names. Callers bound the nesting."""
+        return self.open_other(self.source.towards(type, url), selector)
 
     def kind(self, path: str) -> Literal["file", "folder"] | None:
         place = self._find(path)
         return place.kind if place else None
 
     def real_path(self, path: str) -> str:
-        """The path with its links resolved. It must exist."""
-        return self._need(path).shown
+        """The path with its links resolved. Raises PathNotFound if it does not exist."""
+        return self._require(path).shown
 
     def entries(self, folder: str) -> dict[str, Entry]:
-        """A folder's children by name, in order. No link among them has been followed."""
-        place = self._need(folder, "folder")
-        place.reader._note(place.path, content=True)
-        listing = place.reader.snapshot.listing(place.path)
+        """A folder's children, sorted by name. Links among them are listed, not followed."""
+        place = self._require(folder, "folder")
+        place.reader._record(place.path, content=True)
+        listing = place.reader.tree.listing(place.path)
         for name in listing:
             if name in ("", ".", "..") or "/" in name or "\0" in name:
                 raise InvalidManifest(f"{folder or '.'} holds an entry named {name!r}; remove it")
         return dict(sorted(listing.items()))
 
     def read(self, path: str) -> bytes:
-        place = self._need(path, "file")
+        place = self._require(path, "file")
         content = place.reader._content(place.path)
         self.settings.check("max_file_bytes", len(content), f"the size of {path}")
         if content.startswith(_LFS_POINTER):
             raise InvalidManifest(
                 f"{path} is a Git LFS pointer, and LFS content is not fetched; "
-                "commit the file itself, or have it ignored"
+                "commit the file itself, or list it in an ignore file"
             )
         return content
 
     def files(
         self, folder: str, skip: Callable[[str, bool], bool] = lambda path, is_folder: False
     ) -> dict[str, bytes]:
-        """Every file below a folder, by its path from there. `skip` sees such paths too."""
+        """Every file below a folder, by its relative path. `skip` is given such a path too."""
         files: dict[str, bytes] = {}
         size = count = 0
         pending = [("", {self.real_path(folder)})]
@@ -158,22 +159,21 @@ class TrackedReader:
                     pending.append((inner, above | {real}))
         return files
 
-    def _note(self, path: str, content: bool) -> str | None:
-        if (path, content) not in self.facts:
-            self.facts[path, content] = self.snapshot.fact(path, content)
-        return self.facts[path, content]
+    def _record(self, path: str, content: bool) -> str | None:
+        return self.read_set.record(self.tree, path, content)
 
     def _content(self, path: str) -> bytes:
-        self._note(path, content=True)
-        return self.snapshot.tree.read(path)
+        self._record(path, content=True)
+        return self.tree.read(path)
 
-    def _need(self, path: str, kind: str | None = None) -> "_Place":
+    def _require(self, path: str, kind: str | None = None) -> "_Place":
         place = self._find(path)
         if place is None or kind not in (None, place.kind):
             raise PathNotFound(f"{self.source} has no {kind or 'file or folder'} {path!r}")
         return place
 
     def _find(self, path: str) -> "_Place | None":
+        """Walks the path step by step, as a file system does, through links and submodules."""
         trail = [_Place(self, "", "", "folder", 0)]
         steps = path.split("/")[::-1]
         links = 0
@@ -195,34 +195,37 @@ class TrackedReader:
                 steps += child.split("/")[::-1]
             if not trail:
                 raise BadLink(
-                    f"{path} is, or is behind, a link that leaves the source or never ends; "
-                    "remove it, or have it ignored"
+                    f"{path} is, or is behind, a link that leaves the source or is circular; "
+                    "remove it, or list it in an ignore file"
                 )
         return trail[-1]
 
 
 @dataclass(frozen=True, slots=True)
 class _Place:
+    """A file or a folder that a path led to."""
+
     reader: TrackedReader
     path: str
-    """Within `reader`, which may be a submodule's."""
+    """The path within `reader`, which may be a submodule's."""
     shown: str
+    """The path from the root of the outermost source."""
     kind: Literal["file", "folder"]
     nesting: int
 
     def child(self, name: str) -> "_Place | str | None":
-        """The place of this name, or the target of the link that has it."""
+        """The child of this name, or its target if it is a link, or None if there is none."""
         reader, path, shown = self.reader, join(self.path, name), join(self.shown, name)
-        match reader._note(path, content=False):
+        match reader._record(path, content=False):
             case "file" | "folder" as kind:
                 return _Place(reader, path, shown, kind, self.nesting)
             case "link":
                 return reader._content(path).decode(errors="surrogateescape")
             case "submodule":
                 reader.settings.check("max_nesting", self.nesting + 1, f"the nesting of {shown}")
-                reader._note(".gitmodules", content=True)
+                reader._record(".gitmodules", content=True)
                 url = reader._content(path).decode(errors="replace")
-                commit = reader.snapshot.listing(self.path)[name].digest
+                commit = reader.tree.listing(self.path)[name].digest
                 inner = reader.remote("git", url, Selector(commit=commit))
                 return _Place(inner, "", shown, "folder", self.nesting + 1)
         return None

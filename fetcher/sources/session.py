@@ -1,180 +1,197 @@
-"""One request's dealings with its sources."""
+"""A session is one attempt's access to its sources: it pins them, opens them and reads them.
+
+A result may draw on several sources: the channel's own, and the remote bases, submodules and chart
+dependencies that its content names. The session pins each of them once, so the whole attempt sees
+each at one revision. It opens nothing that it has not pinned, so a cached tree needs the same
+access as a fetch.
+
+Readers work on threads, and a thread never waits for the network. When a reader reaches a source
+that is not open yet, it raises `NotOpenYet`. The session then fetches that source on the event
+loop, and runs the work again from its start.
+
+A session decides nothing about outages. It is told which look-ups have already failed and whether
+it may fall back on last good pins, and afterwards it reports what it saw.
+"""
 
 import copy
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
 from fetcher.backend import RevisionGone, Selector, Source
-from fetcher.cache.singleflight import Threads
 from fetcher.errors import FetcherError, TransientError
-from fetcher.metrics import Metrics
-from fetcher.service.admission import Admission
+from fetcher.metrics import Trace
 from fetcher.settings import Settings
-from fetcher.sources.pins import Name, Pin, Pins
-from fetcher.sources.reader import NotOpenYet, Snapshot, TrackedReader
-from fetcher.sources.trees import Snapshots
+from fetcher.sources.pins import Pin, PinCache, PinKey, PinState
+from fetcher.sources.reader import NotOpenYet, ReadSet, TrackedReader
+from fetcher.sources.trees import OpenTree, TreeCache
+from fetcher.threads import ThreadPool
 
 Value = TypeVar("Value")
-NameKey = tuple[str, Selector]
 
-
-@dataclass(slots=True)
-class Trace:
-    """What a request took, for its headers and the metrics."""
-
-    seconds: dict[str, float] = field(default_factory=dict)
-    outcome: str = "hit"
-    """`hit` with no fetch, `revalidated` with a fetch, or `miss`."""
-
-    def add(self, stage: str, since: float) -> None:
-        self.seconds[stage] = self.seconds.get(stage, 0) + time.perf_counter() - since
+Failures = Mapping[PinKey, FetcherError]
+"""The look-ups and fetches that failed. A later attempt of the request does not repeat them."""
 
 
 @dataclass(frozen=True, slots=True)
 class Freshness:
+    """How old a pin a request accepts."""
+
     oldest: int
-    """No earlier pin is used while the source answers."""
+    """While the source answers, no pin that was observed before this time is used."""
     oldest_stale: int | None
-    """The same while it does not; None if nothing stale may be served."""
-    polling: bool = False
-    """A held request's later look: it is admitted already, and shares a failed look-up too."""
+    """The same bound for when the source is down. None if the request takes no stale answer."""
+    shares_outages: bool = False
+    """Whether a recent failed look-up is reused too, so long polls do not hammer a dead source."""
 
 
-@dataclass(frozen=True)
-class Facilities:
-    """What all visits share."""
-
-    settings: Settings
-    metrics: Metrics
-    pins: Pins
-    snapshots: Snapshots
-    admission: Admission
-    threads: Threads
+class Pinned(NamedTuple):
+    state: PinState
+    pin: Pin
 
 
-class Visit:
-    """Sees each name at one pin. Everything that it hands out has passed `pin` for its source."""
+class SessionReport(NamedTuple):
+    pinned: list[Pinned]
+    """The channel's own source comes first."""
+    failures: Failures
+    stale: bool
+    """Whether a last good pin stood in for a source that is down."""
 
-    def __init__(self, shared: Facilities, freshness: Freshness, trace: Trace, url: str) -> None:
-        self._shared, self._freshness, self._url = shared, freshness, url
-        self.trace = trace
-        self.pinned: dict[NameKey, tuple[Name, Pin]] = {}
-        self.views: dict[NameKey, TrackedReader] = {}
-        self.failures: dict[NameKey, FetcherError] = {}
-        self.may_be_stale = False
-        self.is_stale = False
-        self._admitted = False
 
-    def start_over(self) -> None:
-        self.pinned, self.views, self.is_stale = {}, {}, False
+@dataclass(frozen=True, slots=True)
+class Input:
+    """What was read from one source, and at which revision."""
 
-    def forget_all_but(self, source: Source, selector: Selector) -> None:
-        """The next result may not need the remote inputs that were pinned to check the last."""
-        key = source.identity, selector
-        self.pinned = {key: self.pinned[key]}
+    source: Source
+    selector: Selector
+    revision_key: str
+    read_set: ReadSet
 
-    def admit(self) -> None:
-        if not self._admitted and not self._freshness.polling:
-            self._shared.admission.enter(self._url)
-            self._admitted = True
 
-    def leave(self) -> None:
-        if self._admitted:
-            self._shared.admission.leave(self._url)
+class SourceSession:
+    def __init__(
+        self,
+        failures: Failures,
+        allow_stale: bool,
+        *,
+        pins: PinCache,
+        trees: TreeCache,
+        threads: ThreadPool,
+        settings: Settings,
+        freshness: Freshness,
+        trace: Trace,
+        admit: Callable[[], None],
+    ) -> None:
+        """`admit` is called before any wait, and raises if the service is overloaded."""
+        self.trace, self.admit = trace, admit
+        self._pins, self._trees, self._threads, self._settings = pins, trees, threads, settings
+        self._freshness, self._allow_stale = freshness, allow_stale
+        self._failures = dict(failures)
+        self._pinned: dict[PinKey, Pinned] = {}
+        self._readers: dict[PinKey, TrackedReader] = {}
+        self._stale = False
 
     async def pin(self, source: Source, selector: Selector) -> Pin:
+        """The pin stage. Later calls for the same source and selector give the same pin."""
         key = source.identity, selector
-        if key not in self.pinned:
-            name = self._shared.pins.name(source, selector)
-            if failure := self.failures.get(key):
-                pin = self._stale(name, failure)
+        if key not in self._pinned:
+            state = self._pins.state(source, selector)
+            if failure := self._failures.get(key):
+                pin = self._last_good(state, failure)
             else:
-                fresh = name.fresh(self._freshness.oldest)
-                self._shared.metrics.looked_up("pin", fresh is not None)
-                pin = fresh or await self._look_up(key, name)
-            self.pinned.setdefault(key, (name, pin))
-        return self.pinned[key][1]
+                fresh = self._pins.fresh(state, self._freshness.oldest)
+                pin = fresh or await self._look_up(key, state)
+            self._pinned.setdefault(key, Pinned(state, pin))
+        return self._pinned[key].pin
 
-    async def snapshot(self, source: Source, selector: Selector) -> Snapshot:
+    async def open(self, source: Source, selector: Selector) -> TrackedReader:
+        """The open stage. What the reader reads becomes one of the session's `inputs`."""
+        key = source.identity, selector
+        if key not in self._readers:
+            tree = await self.tree(source, selector)
+            reader = TrackedReader(source, tree, self._settings, self._open_reader)
+            self._readers.setdefault(key, reader)
+        return self._readers[key]
+
+    async def tree(self, source: Source, selector: Selector) -> OpenTree:
+        """The pinned revision's files, with no reads tracked."""
         key, revision = (source.identity, selector), (await self.pin(source, selector)).revision
-        snapshot = self._shared.snapshots.cached(source, revision)
-        self._shared.metrics.looked_up("tree", snapshot is not None)
-        if snapshot:
-            return snapshot
-        if failure := self.failures.get(key):
+        if tree := self._trees.cached(source, revision):
+            return tree
+        if failure := self._failures.get(key):
             raise copy.copy(failure)
         self.admit()
-        began = time.perf_counter()
+        state = self._pinned[key].state
         try:
-            return await self._shared.snapshots.open(source, revision)
+            with self.trace.stage("open"):
+                return await self._trees.open(source, revision)
         except RevisionGone:
-            self.pinned[key][0].latest = None
+            self._pins.mark_gone(state)
             raise
         except FetcherError as error:
-            self.failures[key] = copy.copy(error)
-            self._shared.pins.failed(self.pinned[key][0], error)
+            self._failures[key] = copy.copy(error)
+            self._pins.mark_failed(state, error)
             raise
-        finally:
-            self.trace.add("open", began)
-
-    async def reader(self, source: Source, selector: Selector) -> TrackedReader:
-        key = source.identity, selector
-        if key not in self.views:
-            snapshot = await self.snapshot(source, selector)
-            self.views.setdefault(
-                key, TrackedReader(source, snapshot, self._shared.settings, self._opened)
-            )
-        return self.views[key]
 
     async def run(self, work: Callable[..., Value], *arguments: object) -> Value:
-        """Run work that reads views on a thread, and fetch each further source that it reaches."""
+        """Runs work on a thread. It starts over after each further source that it has to open."""
         self.admit()
         while True:
             try:
-                return await self._shared.threads.run(work, *arguments)
+                return await self._threads.run(work, *arguments)
             except NotOpenYet as needed:
                 source, selector = needed.source, needed.selector
-            await self.reader(source, selector)
+            await self.open(source, selector)
 
-    def keep_for_outages(self) -> None:
-        for name, pin in self.pinned.values():
-            before = name.last_good
-            if before is not pin:
-                name.served(pin)
-                if before and before is not name.last_good and before.revision != pin.revision:
-                    self._shared.snapshots.drop(name.source, before.revision)
+    def inputs(self) -> tuple[Input, ...]:
+        """What was read so far. Each source comes after the one whose content names it."""
+        return tuple(
+            Input(reader.source, selector, reader.revision_key, reader.read_set.compacted())
+            for (_, selector), reader in self._readers.items()
+        )
 
-    def drop_snapshots(self) -> None:
-        for name, pin in self.pinned.values():
-            self._shared.snapshots.drop(name.source, pin.revision)
+    def report(self) -> SessionReport:
+        return SessionReport(list(self._pinned.values()), self._failures, self._stale)
 
-    def _opened(self, source: Source, selector: Selector) -> TrackedReader:
-        if (reader := self.views.get((source.identity, selector))) is None:
+    def unpin_remote_inputs(self) -> None:
+        """Keeps only the channel's own pin. A new result may need other sources than the last."""
+        own = next(iter(self._pinned))
+        self._pinned = {own: self._pinned[own]}
+
+    def mark_pins_good(self) -> None:
+        """Makes these pins the ones that an outage falls back on, and frees the trees they oust."""
+        for state, pin in self._pinned.values():
+            if ousted := self._pins.mark_good(state, pin):
+                self._trees.drop(state.source, ousted)
+
+    def drop_trees(self) -> None:
+        for state, pin in self._pinned.values():
+            self._trees.drop(state.source, pin.revision)
+
+    def _open_reader(self, source: Source, selector: Selector) -> TrackedReader:
+        if (reader := self._readers.get((source.identity, selector))) is None:
             raise NotOpenYet(source, selector)
         return reader
 
-    async def _look_up(self, key: NameKey, name: Name) -> Pin:
+    async def _look_up(self, key: PinKey, state: PinState) -> Pin:
         self.admit()
-        if self.trace.outcome == "hit":
-            self.trace.outcome = "revalidated"
-        began, oldest = time.perf_counter(), self._freshness.oldest
+        if self.trace.cache == "hit":
+            self.trace.cache = "revalidated"
+        oldest = self._freshness.oldest
         try:
-            known = name.outage if self._freshness.polling else None
-            if known and known[0] >= max(oldest, name.expired_at):
-                raise copy.copy(known[1])
-            return await self._shared.pins.look_up(name, oldest)
+            with self.trace.stage("pin"):
+                if self._freshness.shares_outages and (outage := state.outage_since(oldest)):
+                    raise copy.copy(outage)
+                return await self._pins.look_up(state, oldest)
         except FetcherError as error:
-            self.failures[key] = copy.copy(error)
+            self._failures[key] = copy.copy(error)
             raise
-        finally:
-            self.trace.add("pin", began)
 
-    def _stale(self, name: Name, failure: FetcherError) -> Pin:
-        pin, oldest = name.last_good, self._freshness.oldest_stale
-        usable = self.may_be_stale and isinstance(failure, TransientError)
-        if not usable or pin is None or oldest is None or pin.observed_at < oldest:
+    def _last_good(self, state: PinState, failure: FetcherError) -> Pin:
+        """The pin that stands in for a source that is down. Raises the failure if none may."""
+        pin, oldest = state.last_good, self._freshness.oldest_stale
+        allowed = self._allow_stale and isinstance(failure, TransientError)
+        if not allowed or pin is None or oldest is None or pin.observed_at < oldest:
             raise copy.copy(failure)
-        self.is_stale = True
+        self._stale = True
         return pin

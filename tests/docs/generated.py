@@ -3,7 +3,7 @@
 import json
 import tempfile
 
-from api.web.app import create_api
+from api.web.app import create_app
 from api.web.auth import Tokens
 from fetcher.service.resolver import Resolver
 from fetcher.settings import GIB, MIB, Settings
@@ -41,7 +41,7 @@ def configuration():
 def openapi():
     with tempfile.TemporaryDirectory() as folder:
         settings = Settings(cache_dir=folder)
-        document = create_api(Resolver(settings), Tokens(settings)).openapi()
+        document = create_app(Resolver(settings), Tokens(settings)).openapi()
     return json.dumps(document, indent=1) + "\n"
 
 

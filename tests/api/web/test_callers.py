@@ -21,12 +21,20 @@ def test_a_token_file_is_rotated(start_service, tmp_path):
     assert [status_with(service, value) for value in tried] == [400, 400, 401, 401, 401, 401]
     assert [service.call("GET", path).status_code for path in ("/healthz", "/readyz")] == [200, 200]
 
-    tokens.write_text("new\nnewer\n")
+    tokens.write_text("new\nnewer\n", "utf-16")
     eventually(lambda: status_with(service, "Bearer newer") == 400)
     assert status_with(service, "Bearer old") == 401
     tokens.write_text("")
     eventually(lambda: status_with(service, "Bearer new") == 401)
     assert status_with(service, "Bearer ") == 401
+
+
+def test_the_token_is_checked_before_the_body_and_the_query(start_service):
+    service = start_service(token="right", max_request_bytes=10)
+    for path in ("/v1/resolve", "/v1/resolve?unknown=1"):
+        response = service.call("POST", path, {"Authorization": "Bearer wrong"}, data=b" " * 11)
+        assert (response.status_code, response.headers["WWW-Authenticate"]) == (401, "Bearer")
+    assert service.metric("errors_total", code="Unauthenticated") == 2
 
 
 def test_the_command_reaches_a_tls_service_with_its_token(start_service, tmp_path, git):

@@ -11,7 +11,7 @@ from fetcher.errors import FetcherError, PathNotFound, ServiceUnreachable
 from fetcher.models import ResolveRequest, ResolveResponse
 from fetcher.plan import make_plan
 from fetcher.settings import Settings
-from tests.support.objects import as_yaml, cm, request, secret
+from tests.support.objects import as_yaml, chart, cm, request, secret
 from tests.support.programs import ROOT
 from tests.support.web import WebServer
 
@@ -46,6 +46,29 @@ def test_a_yaml_body(service, repo, encoding):
     assert answer["result"]["resources"][0]["id"] == "/ConfigMap/other/a"
 
 
+def test_each_query_parameter_reaches_its_field(service, git):
+    template = cm("web", "{{ .Release.IsUpgrade }} {{ .Capabilities.KubeVersion }} {{ .Values.v }}")
+    edge = {"clusterName": "edge", "clusterOverrides": [{"path": "spec.v", "value": "edge"}]}
+    body = git.repository(chart(template=template)).request(spec={"overrides": [edge]})
+
+    def ask(query, body=body):
+        return service.call("POST", f"/v1/resolve?{query}", YAML, data=as_yaml(body)).json()
+
+    query = "isUpgrade=true&kubeVersion=1.30.2&cluster=edge&maxAgeSeconds=0"
+    answer = ask(query)
+    assert answer["result"]["resources"][0]["manifest"]["data"] == {"v": "true v1.30.2 edge"}
+    assert ask(f"{query}&knownDigest={answer['digest']}&waitSeconds=0.1")["result"] is None
+    empty = git.repository({"README.md": ""}, "empty").request()
+    assert ask("allowEmpty=false", empty)["code"] == "EmptyResult"
+    assert ask("allowEmpty=true", empty)["result"]["resources"] == []
+
+
+def test_a_json_body_takes_no_query(offline):
+    problem = offline.call("POST", "/v1/resolve?isUpgrade=true", json=git_request()).json()
+    assert problem["code"] == "InvalidRequest"
+    assert "in JSON they are fields" in problem["detail"]
+
+
 def test_no_namespace_is_default(service, repo):
     body = repo.request(spec={"channel": "source"})
     for item in (body["subscription"], *body["channels"]):
@@ -59,9 +82,13 @@ def test_no_namespace_is_default(service, repo):
         ("", "", "no Subscription"),
         ("", "kind: [", "body:2"),
         ("", as_yaml(request("Git", UNUSED)) + as_yaml(request("Git", UNUSED, name="b")), "2 Subs"),
-        ("?admin=1", as_yaml(request("Git", UNUSED)), "'admin' is no known"),
+        ("?admin=1", as_yaml(request("Git", UNUSED)), "'admin' is not a known"),
+        ("?cluster_admin=1", as_yaml(request("Git", UNUSED)), "'cluster_admin' is not a known"),
+        ("?waitSeconds=301", as_yaml(request("Git", UNUSED)), "waitSeconds"),
+        ("?notBefore=today", as_yaml(request("Git", UNUSED)), "notBefore"),
+        ("?isUpgrade=true", "", "body"),
     ],
-    ids=["empty", "broken", "two", "query"],
+    ids=["empty", "broken", "two", "query", "spelling", "range", "type", "only a query"],
 )
 def test_a_bad_yaml_body(offline, query, body, cause):
     problem = offline.call("POST", f"/v1/resolve{query}", YAML, data=body).json()
@@ -128,6 +155,7 @@ def test_every_error_is_a_problem(service, method, path, status, code):
     assert (response.status_code, response.json()["code"]) == (status, code)
     assert response.headers["Content-Type"] == "application/problem+json"
     assert response.headers["X-Request-Id"]
+    assert response.headers.get("Allow") == {405: "POST" if method == "GET" else "GET"}.get(status)
 
 
 def test_users_text_stays_text_in_the_log(offline):
@@ -151,8 +179,9 @@ def test_limits(start_service, git):
     for limit, files in too_much.items():
         detail = service.refusal(git.repository(files, limit).request(), "LimitExceeded")
         assert f"FETCHER_MAX_{limit.upper()} ({limits[limit]})" in detail
-    for body in (b" " * 5001, iter([b" " * 5001])):
-        assert service.call("POST", "/v1/resolve", data=body).status_code == 413
+    for path in ("/v1/resolve", "/v1/resolve?isUpgrade=true"):
+        for body in (b" " * 5001, iter([b" " * 5001])):
+            assert service.call("POST", path, data=body).status_code == 413
 
 
 def test_the_deepest_manifest_allowed_reaches_the_client(service, git):

@@ -1,0 +1,82 @@
+"""The middleware that gives each request an id, and logs and counts its response."""
+
+import re
+import secrets
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import structlog
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from api import logs
+from api.web.problems import problem_response
+from fetcher.errors import InternalError
+from fetcher.metrics import Metrics, Trace
+
+_REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
+
+
+@dataclass(slots=True)
+class RequestRecord:
+    """What a route adds to its request's log line and metrics. It is `request.state.record`."""
+
+    id: str
+    began: float = field(default_factory=time.perf_counter)
+    trace: Trace = field(default_factory=Trace)
+    fields: dict[str, Any] = field(default_factory=dict)
+
+
+class RequestLog:
+    def __init__(self, app: ASGIApp, metrics: Metrics, paths: Collection[str]) -> None:
+        """A path that is not among `paths` is counted as `other`, since callers choose it."""
+        self._app, self._paths = app, paths
+        self._errors = metrics.errors
+        self._requests = cache(metrics.requests.labels)
+        self._stages = cache(metrics.stages.labels)
+        self._log = structlog.get_logger().bind()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        record = scope.setdefault("state", {})["record"] = RequestRecord(_request_id(scope))
+
+        async def send_recorded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], (b"x-request-id", record.id.encode())]
+                self._write(record, scope["path"], message["status"])
+            await send(message)
+
+        try:
+            await self._app(scope, receive, send_recorded)
+        except Exception as error:
+            self._log.error("defect", request_id=record.id, **logs.describe_safely(error))
+            bug = InternalError(f"a bug in the service; its log has the request {record.id}")
+            await problem_response(scope, bug)(scope, receive, send_recorded)
+
+    def _write(self, record: RequestRecord, path: str, status: int) -> None:
+        route = path if path in self._paths else "other"
+        is_api = route.startswith("/v1/")
+        self._requests(route, status).inc()
+        if is_api and (code := record.fields.get("code")):
+            self._errors.labels(code).inc()
+        for stage, seconds in record.trace.seconds.items():
+            self._stages(stage).observe(seconds)
+        # Probes and scrapes come every few seconds, and would drown the rest.
+        (self._log.info if is_api else self._log.debug)(
+            "request",
+            request_id=record.id,
+            route=route,
+            status=status,
+            ms=round((time.perf_counter() - record.began) * 1000, 2),
+            **record.fields,
+        )
+
+
+def _request_id(scope: Scope) -> str:
+    """The caller's X-Request-Id if it is safe to repeat in a header and a log, or a new one."""
+    given: bytes = dict(scope["headers"]).get(b"x-request-id", b"")
+    return given.decode() if _REQUEST_ID.fullmatch(given) else secrets.token_hex(8)

@@ -1,0 +1,222 @@
+"""`POST /v1/resolve`.
+
+FastAPI routes the request, validates its query and generates its OpenAPI description from the
+declaration below. It does not parse the body. That may be YAML, and a JSON body is validated by the
+plan stage, which caches its work: a controller sends the same body again for every poll.
+"""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
+
+import orjson
+from fastapi import APIRouter, Body, Query, Request, Response, Security
+from fastapi.routing import APIRoute
+from fastapi.security import HTTPBearer
+from pydantic import ConfigDict, PlainValidator, field_validator
+
+from api import inputs
+from api.web import problems
+from api.web.body import read_body, while_connected
+from api.web.requestlog import RequestRecord
+from fetcher.errors import (
+    BY_CODE,
+    InvalidRequest,
+    MethodNotAllowed,
+    RouteNotFound,
+    ServiceUnreachable,
+)
+from fetcher.formats import yamlio
+from fetcher.formats.objects import OCM_GROUP
+from fetcher.models import Polling, ResolveRequest, ResolveResponse
+from fetcher.service.resolver import Resolver
+from fetcher.settings import Settings
+from fetcher.text import without_bom
+
+_CACHE_STATUS = {
+    "hit": "channel-fetcher; hit",
+    "revalidated": "channel-fetcher; fwd=stale; fwd-status=304",
+    "miss": "channel-fetcher; fwd=miss",
+}
+_HEADERS = {
+    "Cache-Status": "RFC 9211: `hit`, `fwd=stale` if the source was asked, or `fwd=miss`.",
+    "Server-Timing": "Milliseconds per stage.",
+    "X-Request-Id": "The caller's id for the request, or a new one. The log has it too.",
+}
+_ERRORS = [
+    error
+    for error in BY_CODE.values()
+    if error not in (ServiceUnreachable, RouteNotFound, MethodNotAllowed)
+]
+_EXAMPLE_CHANNEL = {
+    "apiVersion": f"{OCM_GROUP}/v1",
+    "kind": "Channel",
+    "metadata": {"name": "apps", "namespace": "team"},
+    "spec": {"type": "Git", "pathname": "https://git.example.com/team/apps.git"},
+}
+_EXAMPLE_SUBSCRIPTION = {
+    "apiVersion": f"{OCM_GROUP}/v1",
+    "kind": "Subscription",
+    "metadata": {
+        "name": "web",
+        "namespace": "team",
+        "annotations": {f"{OCM_GROUP}/git-path": "web"},
+    },
+    "spec": {"channel": "team/apps"},
+}
+# Below this size, a hop to a thread costs the event loop more than the parsing does.
+_SMALL_BODY_BYTES = 128 * 1024
+
+
+class YamlQuery(Polling):
+    """The fields of a request that a YAML body has no place for."""
+
+    model_config = ConfigDict(validate_by_name=False)
+
+    cluster_admin: bool = False
+    """Lets objects keep other namespaces, and turns on `spec.allow` and `spec.deny`."""
+    is_upgrade: bool = False
+    """Charts see it as `.Release.IsUpgrade`."""
+    allow_empty: bool = False
+    """Accept a result with no resources."""
+    cluster: str = ""
+    """The cluster's name, which selects an entry of the Subscription's `spec.overrides`."""
+    kube_version: str = ""
+    """Charts see it as `.Capabilities.KubeVersion`."""
+
+    @field_validator("not_before", "max_age_seconds", "wait_seconds", mode="before")
+    @classmethod
+    def _restore_plus(cls, value: object) -> object:
+        """A `+` that was not escaped, such as that of a time zone, arrives as a space."""
+        return value.replace(" ", "+") if isinstance(value, str) else value
+
+    def as_request_fields(self) -> dict[str, Any]:
+        fields = self.model_dump(mode="json")
+        cluster = {"name": fields.pop("cluster"), "kubeVersion": fields.pop("kubeVersion")}
+        return fields | {"cluster": cluster}
+
+
+_NO_QUERY = YamlQuery()
+
+
+class _UnparsedRequest(Request):
+    """A request whose body has been read, and which gives FastAPI the bytes even if it is JSON."""
+
+    def __init__(self, request: Request, content: bytes) -> None:
+        super().__init__(request.scope, request.receive)
+        self._content = content
+
+    async def body(self) -> bytes:
+        return self._content
+
+    async def json(self) -> bytes:
+        return self._content
+
+
+class _ResolveRoute(APIRoute):
+    """Checks the token before the body is read, and reads the body within the limits."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        validate_and_call = super().get_route_handler()
+
+        async def handle(request: Request) -> Response:
+            state = request.app.state
+            state.tokens.check(request.headers.get("authorization", ""))
+            reading = read_body(request, state.resolver.settings)
+            if request.scope["query_string"]:
+                return await validate_and_call(_UnparsedRequest(request, await reading))
+            # With no query there is nothing to validate, and FastAPI's solving of the parameters
+            # would cost more than a cached answer does.
+            return await resolve(request, await reading, _NO_QUERY)
+
+        return handle
+
+
+router = APIRouter(route_class=_ResolveRoute)
+
+
+@router.post(
+    "/v1/resolve",
+    operation_id="resolve",
+    summary="Resolve a Subscription to manifests that are ready to apply",
+    dependencies=[Security(HTTPBearer(scheme_name="token", auto_error=False))],
+    response_model=ResolveResponse,
+    response_description="The whole result, or none if its digest is `knownDigest`.",
+    responses={
+        200: {
+            "headers": {
+                name: {"description": text, "schema": {"type": "string"}}
+                for name, text in _HEADERS.items()
+            }
+        },
+        **problems.documented(_ERRORS),
+    },
+    openapi_extra={
+        "security": [{}],  # A service on loopback may run with no token.
+        "requestBody": {
+            "content": {
+                "application/yaml": {
+                    "schema": {"type": "string"},
+                    "example": yamlio.dump_all([_EXAMPLE_CHANNEL, _EXAMPLE_SUBSCRIPTION]),
+                }
+            }
+        },
+    },
+)
+async def resolve(
+    request: Request,
+    body: Annotated[
+        bytes,
+        PlainValidator(bytes, json_schema_input_type=ResolveRequest),
+        Body(examples=[{"subscription": _EXAMPLE_SUBSCRIPTION, "channels": [_EXAMPLE_CHANNEL]}]),
+    ],
+    query: Annotated[YamlQuery, Query()],
+) -> Response:
+    """The body is a request in JSON, or the YAML that you would apply with kubectl.
+
+    The query parameters go only with YAML. In JSON they are fields of the body.
+    """
+    resolver: Resolver = request.app.state.resolver
+    record: RequestRecord = request.state.record
+    trace = record.trace
+    plan, polling = await resolver.plan(
+        await _parse(request, body, query, resolver.settings), trace
+    )
+    del body  # A held request would otherwise keep it in memory for minutes.
+    record.fields["subscription"] = plan.subscription.metadata.full_name
+    resolution = await resolver.resolve(plan, polling, trace)
+    if polling.wait_seconds and polling.known_digest == resolution.shaped.digest:
+        change = resolver.await_change(resolution, polling, trace)
+        resolution = await while_connected(request, change)
+    record.fields["cache"] = trace.cache
+    timing = ", ".join([f"{stage};dur={s * 1000:.2f}" for stage, s in trace.seconds.items()])
+    headers = {"Cache-Status": _CACHE_STATUS[trace.cache], "Server-Timing": timing}
+    return Response(resolution.to_json(polling.known_digest), 200, headers, "application/json")
+
+
+async def _parse(request: Request, body: bytes, query: YamlQuery, settings: Settings) -> Any:
+    """The request as JSON values, for the plan stage to validate."""
+    if "yaml" in request.headers.get("content-type", "").lower():
+        return await asyncio.to_thread(_from_yaml, body, settings) | query.as_request_fields()
+    if request.scope["query_string"]:
+        raise InvalidRequest("query parameters go with a YAML body; in JSON they are fields")
+    if len(body) > _SMALL_BODY_BYTES:
+        return await asyncio.to_thread(_from_json, body)
+    return _from_json(body)
+
+
+def _from_yaml(body: bytes, settings: Settings) -> dict[str, Any]:
+    request, *others = inputs.requests_in(inputs.parse(body, "body", settings))
+    if others:
+        raise InvalidRequest(f"the body has {len(others) + 1} Subscriptions; send one at a time")
+    return request
+
+
+def _from_json(body: bytes) -> Any:
+    try:
+        return orjson.loads(without_bom(body))
+    except orjson.JSONDecodeError as error:
+        raise InvalidRequest(
+            f"the body is not JSON (line {error.lineno}, column {error.colno}); "
+            "for YAML, send Content-Type: application/yaml"
+        ) from None

@@ -1,0 +1,115 @@
+"""The render stage: renders every unit that discovery found, and joins the objects into one list.
+
+A chart or a kustomization is rendered in two steps. `prepare` reads all its inputs through the
+tracked reader and returns a job, whose key is a hash of them. The render cache then runs the job
+only if it does not know that key. Reading always happens, so the read set is complete on a hit too.
+"""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from fetcher.discover.units import Units
+from fetcher.formats.paths import join
+from fetcher.models import Notice
+from fetcher.plan import Plan
+from fetcher.plan.targets import ChannelTarget
+from fetcher.render import helm, kustomize
+from fetcher.render.cache import RenderCache, unpack
+from fetcher.render.job import Job, Render
+from fetcher.render.sandbox.tools import Tools
+from fetcher.settings import Settings
+from fetcher.sources.reader import TrackedReader
+from fetcher.sources.session import SourceSession
+from fetcher.text import encodable
+
+_HOOK_FOLDERS = ("prehook", "posthook")
+
+_Parts = list[tuple[str, bytes]]
+"""Each unit's path, with its render as the cache stores it."""
+
+
+@dataclass(frozen=True)
+class Renderer:
+    settings: Settings
+    tools: Tools
+    cache: RenderCache
+
+    async def render(
+        self,
+        units: Units,
+        reader: TrackedReader,
+        target: ChannelTarget,
+        plan: Plan,
+        session: SourceSession,
+    ) -> Render:
+        whole = Render(skipped=units.skipped)
+        parts = await session.run(self._render_files, reader, units.files) if units.files else []
+        parts += await self._run_jobs(self._preparers(units, reader, plan, whole.warnings), session)
+        await session.run(_append, whole, parts, target.path)
+        return whole
+
+    def _render_files(self, reader: TrackedReader, paths: list[str]) -> _Parts:
+        parts, size = [], 0
+        for path in paths:
+            parts.append((path, packed := self.cache.of_file(reader.read(path), encodable(path))))
+            self._check_size(size := size + len(packed))
+        return parts
+
+    def _preparers(
+        self, units: Units, reader: TrackedReader, plan: Plan, warnings: list[Notice]
+    ) -> dict[str, Callable[[], Job]]:
+        """For each chart's and kustomization's path, the call that reads it and returns its job."""
+        preparers: dict[str, Callable[[], Job]] = {}
+        for unit in units.kustomizations:
+            overrides = plan.kustomization_overrides(unit.file, self.settings)
+            preparers[unit.path] = partial(
+                kustomize.prepare, reader, unit.path, overrides, plan.cluster, self.tools
+            )
+        for chart in units.charts:
+            release = plan.release(chart.name, warnings)
+            preparers[chart.path] = partial(
+                helm.prepare, reader, chart.path, release, plan.cluster, self.tools
+            )
+        return preparers
+
+    async def _run_jobs(
+        self, preparers: dict[str, Callable[[], Job]], session: SourceSession
+    ) -> _Parts:
+        """Runs a few jobs at a time, since each holds all its files in memory.
+
+        If several fail, the error of the first path is raised, so that it is the same every time.
+        """
+        pending = iter(sorted(preparers))
+        parts: dict[str, bytes] = {}
+        errors: dict[str, Exception] = {}
+
+        async def work() -> None:
+            while not errors and (path := next(pending, None)) is not None:
+                try:
+                    parts[path] = await self.cache.of_job(await session.run(preparers[path]))
+                    self._check_size(sum(map(len, parts.values())))
+                except Exception as error:
+                    errors[path] = error
+
+        workers = min(len(preparers), self.settings.max_renders + 1)
+        await asyncio.gather(*(work() for _ in range(workers)))
+        if errors:
+            raise errors[min(errors)]
+        return sorted(parts.items())
+
+    def _check_size(self, size: int) -> None:
+        self.settings.check("max_result_bytes", size, "the size of the result")
+
+
+def _append(whole: Render, parts: _Parts, root: str) -> None:
+    """Adds the parts to `whole`. Objects under `prehook/` and `posthook/` become hooks."""
+    for path, packed in parts:
+        render = unpack(packed)
+        events = [name for name in _HOOK_FOLDERS if f"{path}/".startswith(f"{join(root, name)}/")]
+        for document in render.documents:
+            document.events = document.events or events
+        whole.documents += render.documents
+        whole.skipped += render.skipped
+        whole.warnings += render.warnings
