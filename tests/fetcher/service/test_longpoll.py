@@ -1,50 +1,33 @@
-"""`waitSeconds`, and the webhooks that end a wait."""
+"""Long polls: requests with `waitSeconds`."""
 
-import hmac
 import json
 import resource
 import socket
+import time
 from contextlib import ExitStack
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
 
+from tests.support.holding import hold, value_in, waiting_request
 from tests.support.load import in_background, stalled
 from tests.support.objects import cm
 from tests.support.programs import eventually
 from tests.support.service import Service
 from tests.support.web import Reply
 
-SECRET = "hook-secret"
-
 
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):
     folder = tmp_path_factory.mktemp("holding")
-    with Service(folder, webhook_secret=SECRET, token="t", fetch_attempts=1) as started:
+    with Service(folder, token="t", fetch_attempts=1) as started:
         yield started
 
 
 @pytest.fixture
 def repo(git):
     return git.repository({"app/a.yaml": cm("a", "old")})
-
-
-def waiting_request(service, repo, **options):
-    body = repo.request(at={"git-path": "app"}, **options)
-    return {"waitSeconds": 300, **body, "knownDigest": service.resolve(body)["digest"]}
-
-
-def hold(service, body):
-    eventually(lambda: service.metric("requests_held") == 0)
-    pending = in_background(service.post, body)
-    eventually(lambda: service.metric("requests_held") == 1)
-    return pending
-
-
-def value_in(pending):
-    return pending.result().json()["result"]["resources"][0]["manifest"]["data"]["v"]
 
 
 def test_a_hold_ends_with_the_change_and_not_before(service, repo):
@@ -57,7 +40,11 @@ def test_a_hold_ends_with_the_change_and_not_before(service, repo):
 
 
 def test_a_hold_runs_out(service, repo):
-    assert service.resolve(waiting_request(service, repo, waitSeconds=0.2))["result"] is None
+    body = waiting_request(service, repo, waitSeconds=1)
+    began = time.monotonic()
+    assert service.resolve(body)["result"] is None
+    # An answer that was never held has no result either. A busy machine can only add to the time.
+    assert time.monotonic() - began > 0.9
 
 
 def test_a_hold_ends_with_a_failure(service, repo):
@@ -97,6 +84,7 @@ def test_a_thousand_holds_take_no_threads_and_share_a_poll(service, repo):
         assert service.metric("fetches_total") - fetches < 100
         assert psutil.Process(service.process.pid).num_threads() < 50
     eventually(lambda: service.metric("requests_held") == 0)
+    eventually(lambda: service.metric("requests_total", status="499") == 1000)
 
 
 def test_too_many_holds_and_sigterm(start_service, git, repo):
@@ -113,14 +101,20 @@ def test_too_many_holds_and_sigterm(start_service, git, repo):
     service.process.wait(60)
 
 
-def test_a_hold_runs_out_while_its_poll_hangs(service, git, repo):
-    body = waiting_request(service, repo, maxAgeSeconds=3600, waitSeconds=2)
-    eventually(lambda: service.metric("requests_held") == 0)
-    with stalled(git):
-        pending = in_background(service.resolve, body)
-        eventually(lambda: service.metric("requests_held") or pending.done())
-        service.call("POST", "/v1/webhook", github(GITHUB_PUSH, SECRET), data=GITHUB_PUSH)
-        assert (pending.result()["result"], pending.result().warnings) == (None, [])
+def test_a_hold_runs_out_while_its_poll_hangs(start_service, git, repo):
+    service = start_service()
+    body = waiting_request(service, repo, waitSeconds=3)
+    before = service.metric("fetches_total", stage="pin")
+
+    def is_poll(call):
+        """The request's own look-up is answered, so that it gets as far as being held."""
+        return service.metric("fetches_total", stage="pin") > before + 1
+
+    with stalled(git, is_poll) as hanging:
+        answer = service.resolve(body)
+        eventually(lambda: hanging)
+    # Had it waited for the poll to time out, the answer would be stale and have a warning.
+    assert (answer["result"], answer.warnings) == (None, [])
 
 
 def test_sigterm_answers_a_hold_whose_poll_hangs(start_service, git, repo):
@@ -130,66 +124,3 @@ def test_sigterm_answers_a_hold_whose_poll_hangs(start_service, git, repo):
         eventually(lambda: calls)
         service.process.terminate()
         assert held.result().json()["result"] is None
-
-
-def signature(body, secret=SECRET):
-    return hmac.new(secret.encode(), body.encode(), "sha256").hexdigest()
-
-
-def github(body, secret):
-    return {"X-Hub-Signature-256": f"sha256={signature(body, secret)}"}
-
-
-def bitbucket(body, secret):
-    return {"X-Hub-Signature": f"sha256={signature(body, secret)}"}
-
-
-GITHUB_PUSH = json.dumps({"repository": {"clone_url": "https://127.0.0.1/App.git"}})
-PUSHES = {
-    "GitHub": (GITHUB_PUSH, github),
-    "GitHub form": (urlencode({"payload": GITHUB_PUSH}), github),
-    "GitLab": (
-        json.dumps({"project": {"git_ssh_url": "git@127.0.0.1:app.git"}}),
-        lambda body, secret: {"X-Gitlab-Token": secret},
-    ),
-    "Gitea": (
-        json.dumps({"repository": {"html_url": "http://127.0.0.1:3000/app/"}}),
-        lambda body, secret: {"X-Gitea-Signature": signature(body, secret)},
-    ),
-    "Bitbucket Cloud": (
-        json.dumps({"repository": {"links": {"html": {"href": "https://127.0.0.1/app"}}}}),
-        bitbucket,
-    ),
-    "Bitbucket Data Center": (
-        json.dumps(
-            {"repository": {"links": {"clone": [{"href": "https://u@127.0.0.1/scm/app.git"}]}}}
-        ),
-        bitbucket,
-    ),
-}
-
-
-@pytest.mark.parametrize(("push", "sign"), PUSHES.values(), ids=PUSHES)
-def test_a_webhook_wakes_held_requests(service, git, repo, push, sign):
-    unrelated = git.repository({"b.yaml": cm("b")}, "unrelated").request(maxAgeSeconds=3600)
-    service.resolve(unrelated)
-    pending = hold(service, waiting_request(service, repo, maxAgeSeconds=3600))
-    repo.commit({"app/a.yaml": cm("a", "new")})
-
-    assert service.call("POST", "/v1/webhook", sign(push, "wrong"), data=push).status_code == 401
-    headers = sign(push, SECRET) | {"Authorization": "none"}
-    assert service.call("POST", "/v1/webhook", headers, data=push).status_code == 202
-    assert value_in(pending) == "new"
-    assert service.resolve(unrelated).headers["Cache-Status"].endswith("hit")
-
-
-@pytest.mark.parametrize(("body", "status"), [("[", 400), ("[]", 400), ('{"repository": 1}', 202)])
-def test_odd_webhooks(service, body, status):
-    assert (
-        service.call("POST", "/v1/webhook", github(body, SECRET), data=body).status_code == status
-    )
-
-
-def test_a_blank_secret_leaves_webhooks_off(start_service):
-    service = start_service(webhook_secret="\n")
-    assert service.call("POST", "/v1/webhook", data=GITHUB_PUSH).status_code == 404
