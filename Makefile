@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 READY := .venv/installed
+INSTALL := $(BIN)/pip install -q --disable-pip-version-check -c constraints.txt
 export AWS_EC2_METADATA_DISABLED := true
 export FETCHER_TOOLS_DIR := $(CURDIR)/.tools/pinned
 
 .PHONY: demo test test-slow test-all lint bench bench-reconciler soak fuzz generated constraints
 
-demo: $(READY)
+demo: $(READY)-demo
 	$(BIN)/channel-fetcher tools install
 	PATH="$(FETCHER_TOOLS_DIR)/bin:$$PATH" $(BIN)/channel-fetcher demo
 
@@ -23,6 +24,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/deptry .
 
 bench: $(READY)-bench
 	$(BIN)/python -m benchmarks.compare $(ARGS)
@@ -37,13 +39,20 @@ soak: $(READY)
 fuzz: $(READY)-fuzz
 	$(BIN)/python -m benchmarks.fuzz $(ARGS)
 
-$(READY)-%: $(READY)
-	$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e ".[$*]"
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+# The demo imports little of what it installs, so compiling all of it first would only add time.
+$(READY)-demo: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --no-compile -e ".[demo]"
 	touch $@
 
-$(READY): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e ".[dev]"
+$(READY): pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) -e ".[dev]"
+	touch $@
+
+$(READY)-%: $(READY)
+	$(INSTALL) -e ".[$*]"
 	touch $@
 
 constraints:
