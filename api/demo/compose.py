@@ -22,7 +22,7 @@ _SERVER_ERRORS = (
 )
 
 
-class Stack(BaseSettings):
+class SeedSettings(BaseSettings):
     """Read from `SEED_` and each name in capitals."""
 
     model_config = SettingsConfigDict(env_prefix="SEED_", hide_input_in_errors=True)
@@ -38,11 +38,11 @@ class Stack(BaseSettings):
 
 def main() -> None:
     try:
-        stack = Stack()
-        addresses = Addresses(stack.git_url, stack.charts_url, stack.bucket_url)
-        git = seed.Login(stack.git_user, stack.git_password)
+        settings = SeedSettings()
+        addresses = Addresses(settings.git_url, settings.charts_url, settings.bucket_url)
+        git = seed.Login(settings.git_user, settings.git_password)
         _create_in_gitea(addresses.git, git)
-        seed.seed(addresses, git, seed.Login(stack.bucket_user, stack.bucket_password))
+        seed.seed(addresses, git, seed.Login(settings.bucket_user, settings.bucket_password))
     except (ValidationError, *_SERVER_ERRORS) as error:
         sys.exit(f"seeding failed: {error}")
     print("Seeded", *addresses, sep="\n  ")

@@ -21,12 +21,12 @@ _EDITED_FILE = "apps/hello/config.yaml"
 _EDITED_SUBSCRIPTION = "git-plain.yaml"
 
 
-class Timed(NamedTuple):
+class TimedAnswer(NamedTuple):
     answer: ResolveResponse
     milliseconds: float
 
 
-Answers = dict[str, Timed]
+Answers = dict[str, TimedAnswer]
 
 
 def run(*, keep: bool) -> None:
@@ -54,12 +54,12 @@ def _resolve_all(url: str, subscriptions: Files) -> Answers:
     return {name: _resolve(url, body) for name, body in subscriptions.items()}
 
 
-def _resolve(url: str, body: bytes) -> Timed:
+def _resolve(url: str, body: bytes) -> TimedAnswer:
     began = time.perf_counter()
     headers = {"Content-Type": "application/yaml"}
     response = seed.post(f"{url}/v1/resolve?maxAgeSeconds=0", data=body, headers=headers)
     answer = read_answer(response.status_code, response.headers, response.content)
-    return Timed(answer, (time.perf_counter() - began) * 1000)
+    return TimedAnswer(answer, (time.perf_counter() - began) * 1000)
 
 
 def _edit(repository: str) -> None:
@@ -88,7 +88,7 @@ def _compare(console: Console, before: Answers, after: Answers) -> None:
     console.print("\nBoth Git apps are at the new commit; only the edited one has a new digest.")
 
 
-def _cells(timed: Timed) -> list[str]:
+def _cells(timed: TimedAnswer) -> list[str]:
     hashes = timed.answer.source.revision, timed.answer.digest
     return [*(text.removeprefix("sha256:")[:10] for text in hashes), f"{timed.milliseconds:.0f}"]
 

@@ -8,7 +8,7 @@ import orjson
 from benchmarks.fuzz.target import SETTINGS, Target, joined, parts_of, pieces_of, text_of
 from channels.helm.index import Index, read_index
 from channels.transport import Deadline
-from channels.transport.documents import Body
+from channels.transport.downloads import Body
 from fetcher.errors import FetcherError
 from fetcher.formats import archive, yamlio
 from fetcher.render import plain

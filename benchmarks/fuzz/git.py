@@ -22,11 +22,11 @@ from benchmarks.fuzz.target import (
 )
 from channels.git import protocol
 from channels.git.hostkeys import HostKeys
-from channels.git.objects import GitObject, Kind
+from channels.git.objects import GitObject, ObjectKind
 from channels.git.pack import Incomplete, Unpacker
 from channels.git.signatures import check_signature
-from channels.git.store import Stores
-from channels.git.stream import BrokeOff, Malformed, Refused, Stream
+from channels.git.store import GitStores
+from channels.git.stream import Malformed, Refused, Stream, Truncated
 from channels.transport import Deadline
 from fetcher.backend import Source
 from fetcher.cache.disk import DiskCache
@@ -34,7 +34,7 @@ from fetcher.errors import FetcherError
 from fetcher.settings import MIB
 
 # The backend turns these into typed errors.
-_REFUSALS = (FetcherError, BrokeOff, Incomplete, Malformed, Refused, protocol.NoSuchObject)
+_REFUSALS = (FetcherError, Truncated, Incomplete, Malformed, Refused, protocol.NoSuchObject)
 _ID = "1" * 40
 _HOST = "[git.example.test]:2222"
 _URL = "ssh://git.example.test:2222/app"
@@ -43,14 +43,14 @@ _COMMIT = f"tree {_ID}\nparent {_ID}\ncommitter A <a@example.test> 1700000000 +0
 _TREE = b"100644 a\0%b40000 b\0%b120000 c\0%b160000 d\0%b" % ((bytes(20),) * 4)
 
 
-def _talk(data: bytes) -> None:
+def _read_conversation(data: bytes) -> None:
     stream, wanted = Stream(pieces_of(data, 100), SETTINGS), protocol.RefFilter(("HEAD", "refs/"))
-    greeting = protocol.read_greeting(stream, wanted, SETTINGS)
-    if greeting.refs is None:
-        protocol.refs_request(greeting, wanted)
+    advertisement = protocol.read_advertisement(stream, wanted, SETTINGS)
+    if advertisement.refs is None:
+        protocol.refs_request(advertisement, wanted)
         protocol.read_refs(stream, wanted, SETTINGS)
-    protocol.pack_request(greeting, protocol.Wish([_ID], [_ID], shallow=True))
-    list(protocol.read_pack(stream, greeting))
+    protocol.pack_request(advertisement, protocol.PackRequest([_ID], [_ID], shallow=True))
+    list(protocol.read_pack(stream, advertisement))
 
 
 def _packets(*lines: str | None) -> bytes:
@@ -70,7 +70,7 @@ def _conversations() -> list[bytes]:
     return [version_2, version_0, version_2.replace(b"packfile", b"ERR file")]
 
 
-def _unpack(stores: Stores, data: bytes) -> None:
+def _unpack(stores: GitStores, data: bytes) -> None:
     pack = data if data.startswith(b"PACK") else _pack_of(data)
     Unpacker(stores.in_memory(), 40, SETTINGS, Deadline(SETTINGS)).unpack(pieces_of(pack, 100))
 
@@ -91,7 +91,7 @@ def _pack_of(data: bytes) -> bytes:
 
 
 def _packs() -> list[bytes]:
-    blob, delta = GitObject(Kind.blob, b"hello"), b"\5\7\x91\0\5\2!!"
+    blob, delta = GitObject(ObjectKind.blob, b"hello"), b"\5\7\x91\0\5\2!!"
     by_id = b"\7" + bytes.fromhex(blob.id(40)) + delta
     records = joined(by_id, b"\3" + blob.content, b"\6\x13" + delta, b"\2" + _TREE)
     return [records, _pack_of(records)]
@@ -99,11 +99,11 @@ def _packs() -> list[bytes]:
 
 def _read_object(data: bytes) -> None:
     if data.startswith(b"tree "):
-        commit = GitObject(Kind.commit, data)
+        commit = GitObject(ObjectKind.commit, data)
         commit.link("tree")
         commit.links("parent")
     else:
-        list(GitObject(Kind.tree, data).entries(40))
+        list(GitObject(ObjectKind.tree, data).entries(40))
 
 
 def _fields(*values: bytes) -> bytes:
@@ -127,7 +127,7 @@ def _check_signer(data: bytes) -> None:
     lines = [b"-----BEGIN SSH SIGNATURE-----", base64.b64encode(signature)]
     header = b"gpgsig " + b"\n ".join([*lines, b"-----END SSH SIGNATURE-----\n"])
     source = Source("git", _URL, config={"allowedSigners": text_of(signers)})
-    check_signature(source, _ID, GitObject(Kind.commit, commit + header + b"\nChange\n"))
+    check_signature(source, _ID, GitObject(ObjectKind.commit, commit + header + b"\nChange\n"))
 
 
 def _signed_commit(private: Ed25519PrivateKey, key: bytes) -> bytes:
@@ -140,11 +140,11 @@ def _signed_commit(private: Ed25519PrivateKey, key: bytes) -> bytes:
 
 
 def targets(folder: Path) -> dict[str, Target]:
-    stores = Stores(DiskCache(folder / "cache", MIB))
+    stores = GitStores(DiskCache(folder / "cache", MIB))
     private = Ed25519PrivateKey.from_private_bytes(bytes(32))
     key = _fields(b"ssh-ed25519", private.public_key().public_bytes_raw())
     return {
-        "git-protocol": Target(_talk, _conversations(), _REFUSALS),
+        "git-protocol": Target(_read_conversation, _conversations(), _REFUSALS),
         "git-pack": Target(partial(_unpack, stores), _packs(), _REFUSALS),
         "git-objects": Target(_read_object, [_COMMIT, _TREE], _REFUSALS),
         "known-hosts": Target(partial(_check_host, Ed25519Key(data=key)), _known_hosts(key)),

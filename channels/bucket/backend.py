@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
 
-from channels.bucket.listing import Item, checked
+from channels.bucket.listing import ListedObject, validated_files
 from channels.transport import Deadline
 from fetcher.backend import Context, MemoryTree, Revision, Selector, Source, Tree
 from fetcher.errors import PathNotFound
@@ -25,14 +25,14 @@ class BucketBackend:
         self._settings = context.settings
         self._lock = threading.Lock()
         self._buckets: Buckets | None = None
-        self._objects: LRUCache[tuple[str, Item], bytes] = LRUCache(
+        self._objects: LRUCache[tuple[str, ListedObject], bytes] = LRUCache(
             self._settings.memory_cache_bytes // 8, lambda content: len(content) + 2 * _ITEM_BYTES
         )
 
     def pin(self, source: Source, selector: Selector) -> Revision:
         prefix = f"{selector.prefix}/" if selector.prefix else ""
         listing = self._bucket(source).items(prefix, Deadline(self._settings))
-        items = checked(listing, f"{str(source).rstrip('/')}/{prefix}", self._settings)
+        items = validated_files(listing, f"{str(source).rstrip('/')}/{prefix}", self._settings)
         if prefix and not items:
             raise PathNotFound(
                 f"{source} has no object under {prefix!r}; check the bucket-path annotation"
@@ -42,17 +42,17 @@ class BucketBackend:
         return Revision(f"sha256:{digest}", digest, items, size)
 
     def open(self, source: Source, revision: Revision) -> Tree:
-        items: list[Item] = revision.handle
+        items: list[ListedObject] = revision.handle
         with self._lock:
             known = {item: self._objects.get((source.identity, item)) for item in items}
         missing = [item for item, content in known.items() if content is None]
         files = {item.key: content for item, content in known.items() if content is not None}
         return MemoryTree(files | self._download_all(source, missing))
 
-    def _download_all(self, source: Source, items: list[Item]) -> dict[str, bytes]:
+    def _download_all(self, source: Source, items: list[ListedObject]) -> dict[str, bytes]:
         bucket, deadline = self._bucket(source), Deadline(self._settings)
 
-        def download(item: Item) -> bytes:
+        def download(item: ListedObject) -> bytes:
             content = bucket.read(item, deadline)
             with self._lock, suppress(ValueError):  # Larger than the whole cache.
                 self._objects[source.identity, item] = content

@@ -37,7 +37,7 @@ def translated(source: Source, key: str | None = None) -> Iterator[None]:
     except FetcherError:
         raise
     except exceptions.ClientError as error:
-        raise _refusal(error, source, key) from None
+        raise _error_for_response(error, source, key) from None
     except _NO_IDENTITY:
         raise SourceAuthFailed(
             f"the service has no AWS identity to read {source} with; give the channel a Secret"
@@ -52,15 +52,17 @@ def translated(source: Source, key: str | None = None) -> Iterator[None]:
         ) from None
 
 
-def replaced(source: Source, key: str) -> RevisionGone:
+def object_changed(source: Source, key: str) -> RevisionGone:
     return RevisionGone(f"{key!r} in {source} changed while it was read")
 
 
-def _refusal(error: exceptions.ClientError, source: Source, key: str | None) -> Exception:
+def _error_for_response(
+    error: exceptions.ClientError, source: Source, key: str | None
+) -> Exception:
     code = error.response.get("Error", {}).get("Code")
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
     if key is not None and status in (404, 412):
-        return replaced(source, key)
+        return object_changed(source, key)
     if code == "InvalidObjectState":
         return SourceInvalid(f"{key!r} in {source} is archived; restore or delete it")
     if status in (401, 403) or code in _BAD_KEYS:

@@ -7,7 +7,7 @@ from fetcher.errors import InvalidManifest
 from fetcher.settings import Settings
 
 
-class Item(NamedTuple):
+class ListedObject(NamedTuple):
     key: str
     size: int
     etag: str
@@ -16,9 +16,11 @@ class Item(NamedTuple):
     """Only where the server gives no ETag."""
 
 
-def checked(listing: Iterable[Item], shown: str, settings: Settings) -> list[Item]:
+def validated_files(
+    listing: Iterable[ListedObject], shown: str, settings: Settings
+) -> list[ListedObject]:
     """The files, by key. Folder markers are left out; any other odd key is an error."""
-    items: dict[str, Item] = {}
+    items: dict[str, ListedObject] = {}
     size = 0
     for count, item in enumerate(listing, 1):
         size += item.size

@@ -29,7 +29,7 @@ class Location:
     """The bucket's name goes in front of the endpoint's host."""
 
     @property
-    def is_operators(self) -> bool:
+    def is_trusted_endpoint(self) -> bool:
         """AWS itself, or the endpoint that the operator named."""
         if self.endpoint is None:
             return True
@@ -64,10 +64,10 @@ def _read(parts: SplitResult, path: list[str]) -> Location | None:
         is_special = aws["fips"] or aws["dual"] or (host.endswith(".cn") and not aws["region"])
         endpoint = f"https://{aws['service']}" if is_special else None
         return Location(names[0], endpoint, aws["region"], True) if len(names) == 1 else None
-    return _elsewhere(parts.scheme, host, path)
+    return _custom_endpoint(parts.scheme, host, path)
 
 
-def _elsewhere(scheme: str, host: str, path: list[str]) -> Location | None:
+def _custom_endpoint(scheme: str, host: str, path: list[str]) -> Location | None:
     region = found[1] if (found := _HOST_REGION.search(host)) else None
     if path:
         return Location(path[-1], "/".join([f"{scheme}://{host}", *path[:-1]]), region)

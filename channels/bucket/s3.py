@@ -11,10 +11,10 @@ from botocore.awsrequest import AWSPreparedRequest, AWSResponse
 from cachetools import LRUCache
 from urllib3 import HTTPResponse
 
-from channels.bucket.clients import Clients
-from channels.bucket.failures import replaced, translated
-from channels.bucket.listing import Item
+from channels.bucket.failures import object_changed, translated
+from channels.bucket.listing import ListedObject
 from channels.bucket.location import locate
+from channels.bucket.login import ClientFactory
 from channels.transport import Deadline, Http
 from fetcher.backend import Source
 from fetcher.errors import SourceInvalid
@@ -25,7 +25,7 @@ class Buckets:
     """One client per source identity, which also remembers the bucket's region."""
 
     def __init__(self, settings: Settings) -> None:
-        self._http, self._clients = Http(settings), Clients(settings)
+        self._http, self._clients = Http(settings), ClientFactory(settings)
         self._lock = threading.Lock()
         self._buckets: LRUCache[str, Bucket] = LRUCache(64)
 
@@ -39,17 +39,17 @@ class Buckets:
 
 
 class Bucket:
-    def __init__(self, source: Source, clients: Clients, http: Http) -> None:
+    def __init__(self, source: Source, clients: ClientFactory, http: Http) -> None:
         location = locate(source.url)
         self._source, self._http, self._name = source, http, location.bucket
         # At AWS, the host that is asked depends on the region and not on the pathname.
-        self._known_as = [f"s3://{self._name}", source.url] if location.is_operators else []
+        self._known_as = [f"s3://{self._name}", source.url] if location.is_trusted_endpoint else []
         self._call = threading.local()
         with translated(source):
             self._client = clients.create(source, location)
         self._client.meta.events.register("before-send.s3", self._send)  # type: ignore[arg-type]  # a handler may answer
 
-    def items(self, prefix: str, deadline: Deadline) -> Iterator[Item]:
+    def items(self, prefix: str, deadline: Deadline) -> Iterator[ListedObject]:
         resume: dict[str, Any] = {}
         tokens = {None, ""}
         while True:
@@ -64,24 +64,24 @@ class Bucket:
             tokens.add(token)
             resume = {"ContinuationToken": token}
 
-    def read(self, item: Item, deadline: Deadline) -> bytes:
+    def read(self, item: ListedObject, deadline: Deadline) -> bytes:
         condition: dict[str, Any] = {"IfMatch": item.etag} if item.etag else {}
         with self._calling(deadline, item.key):
             answer = self._client.get_object(Bucket=self._name, Key=item.key, **condition)
             content = answer["Body"].read()
         # Not every server honours If-Match.
         if item.etag and _bare(answer.get("ETag", item.etag)) != _bare(item.etag):
-            raise replaced(self._source, item.key)
+            raise object_changed(self._source, item.key)
         if len(content) != item.size:
-            raise replaced(self._source, item.key)
+            raise object_changed(self._source, item.key)
         return content
 
-    def _item(self, entry: Mapping[str, Any], prefix: str) -> Item:
+    def _item(self, entry: Mapping[str, Any], prefix: str) -> ListedObject:
         key, size, etag = entry.get("Key", ""), entry.get("Size", -1), entry.get("ETag", "")
         modified = "" if etag else str(entry.get("LastModified", ""))
         if not (key.startswith(prefix) and size >= 0 and etag.isascii() and etag.isprintable()):
             raise self._no_listing()
-        return Item(key, size, etag, modified)
+        return ListedObject(key, size, etag, modified)
 
     def _no_listing(self) -> SourceInvalid:
         return SourceInvalid(f"{self._source} sent no whole S3 listing; check the pathname")

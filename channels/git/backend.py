@@ -7,13 +7,13 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from channels.git.fetch import Fetch
-from channels.git.http import HttpClient, HttpRemote
+from channels.git.http import GitHttpClient, HttpRemote
 from channels.git.pack import Incomplete
 from channels.git.protocol import NoSuchObject, Remote
 from channels.git.selection import select
 from channels.git.signatures import check_signature
-from channels.git.store import Store, StoreBroken, Stores, TooLarge
-from channels.git.stream import BrokeOff, Malformed, Refused
+from channels.git.store import GitStore, GitStores, StoreBroken, TooLarge
+from channels.git.stream import Malformed, Refused, Truncated
 from channels.git.tree import GitTree
 from channels.transport import Deadline
 from fetcher.backend import Context, Revision, RevisionGone, Selector, Source, Tree
@@ -40,8 +40,8 @@ _DENIED = re.compile(rb"(?i)denied|permission|unauthori[sz]ed|not authori[sz]ed|
 class GitBackend:
     def __init__(self, context: Context) -> None:
         self._settings = context.settings
-        self._stores = Stores(context.disk)
-        self._http = HttpClient(context.settings)
+        self._stores = GitStores(context.disk)
+        self._http = GitHttpClient(context.settings)
         self._ssh: SshClient | None = None
         self._lock = threading.Lock()
 
@@ -62,7 +62,9 @@ class GitBackend:
                 return self._open(self._stores.on_disk(source), source, revision, deadline)
             return self._open(self._stores.in_memory(), source, revision, deadline)
 
-    def _open(self, store: Store, source: Source, revision: Revision, deadline: Deadline) -> Tree:
+    def _open(
+        self, store: GitStore, source: Source, revision: Revision, deadline: Deadline
+    ) -> Tree:
         fetch = Fetch(store, self._remote(source, deadline), self._settings, deadline)
         try:
             commit = fetch.commit(revision.handle)
@@ -109,18 +111,18 @@ def _translated(source: Source) -> Iterator[None]:
         raise SourceInvalid(f"{source} sent {error}; check the URL and the server") from error
     except Incomplete as error:
         raise SourceInvalid(f"{source} sent a pack that lacks objects; check the server") from error
-    except BrokeOff as error:
+    except Truncated as error:
         raise SourceUnreachable(f"{source} broke off before its answer was whole") from error
     except Refused as error:
-        raise _refusal(source, error.words) from error
+        raise _error_for_refusal(source, error.server_text) from error
 
 
-def _refusal(source: Source, words: bytes) -> FetcherError:
-    if _NOT_FOUND.search(words):
+def _error_for_refusal(source: Source, server_text: bytes) -> FetcherError:
+    if _NOT_FOUND.search(server_text):
         return SourceNotFound(
             f"the server has no repository {source}; "
             "check the URL, and that the credentials may see it"
         )
-    if _DENIED.search(words):
+    if _DENIED.search(server_text):
         return SourceAuthFailed(f"{source} denied access; check the channel's Secret")
     return SourceInvalid(f"{source} refused to send the repository; see the server's log")

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from channels.git.objects import GitObject, Kind
+from channels.git.objects import GitObject, ObjectKind
 from channels.git.pack import Incomplete, Unpacker
-from channels.git.protocol import NoSuchObject, Ref, RefFilter, Remote, Wish
-from channels.git.store import Store
+from channels.git.protocol import NoSuchObject, PackRequest, Ref, RefFilter, Remote
+from channels.git.store import GitStore
 from channels.git.stream import Malformed, Refused
 from channels.transport import Deadline
 from fetcher.errors import RevisionNotFound
@@ -20,7 +20,7 @@ _ALL_TIPS = RefFilter(("HEAD", "refs/heads/", "refs/tags/"))
 
 @dataclass(frozen=True)
 class Fetch:
-    store: Store
+    store: GitStore
     remote: Remote
     settings: Settings
     deadline: Deadline
@@ -57,7 +57,7 @@ class Fetch:
 
     def _receive(self, wants: Sequence[str], shallow: bool) -> None:
         haves = self.store.tips(_SHALLOW_HAVES if shallow else _DEEP_HAVES, shallow=shallow)
-        with self.remote.pack(Wish(wants, haves, shallow)) as pack:
+        with self.remote.pack(PackRequest(wants, haves, shallow)) as pack:
             Unpacker(self.store, len(wants[0]), self.settings, self.deadline).unpack(pack)
         if not shallow:
             self.store.add_tips(wants, shallow=False)
@@ -72,15 +72,15 @@ class Fetch:
     def _parents(self, id: str) -> list[str]:
         if (found := self._get(id)) is None:
             raise Incomplete
-        if found.kind == Kind.tag:
+        if found.kind == ObjectKind.tag:
             return found.links("object")
-        return found.links("parent") if found.kind == Kind.commit else []
+        return found.links("parent") if found.kind == ObjectKind.commit else []
 
     def _peel(self, id: str) -> GitObject | None:
         found = self._get(id)
-        while found and found.kind == Kind.tag:
+        while found and found.kind == ObjectKind.tag:
             found = self._get(found.link("object"))
-        if found and found.kind != Kind.commit:
+        if found and found.kind != ObjectKind.commit:
             raise RevisionNotFound(f"{id} is no commit, but a file or folder; name a commit")
         return found
 
@@ -89,12 +89,12 @@ class Fetch:
         visited: set[str] = set()
         level = {commit.link("tree")}
         try:
-            while level := level - visited - self.store.whole_among(level):
+            while level := level - visited - self.store.complete_trees_among(level):
                 visited |= level
                 level = set(self._subtrees(level))
         except Incomplete:
             return False
-        self.store.mark_whole(visited)
+        self.store.mark_complete(visited)
         return True
 
     def _subtrees(self, trees: set[str]) -> Iterator[str]:
@@ -102,7 +102,7 @@ class Fetch:
         for id in trees:
             if (tree := self._get(id)) is None:
                 raise Incomplete
-            if tree.kind != Kind.tree:
+            if tree.kind != ObjectKind.tree:
                 raise Malformed("a folder that is no tree")
             entries = [entry for _, entry in tree.entries(len(id))]
             blobs.update(entry.digest for entry in entries if entry.kind in ("file", "link"))

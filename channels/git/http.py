@@ -9,8 +9,8 @@ from cachetools import LRUCache
 from urllib3.util import parse_url
 
 from channels.git import protocol
-from channels.git.protocol import Greeting, Ref, RefFilter, Wish
-from channels.git.stream import BrokeOff, Malformed, Refused, Stream
+from channels.git.protocol import Advertisement, PackRequest, Ref, RefFilter
+from channels.git.stream import Malformed, Refused, Stream, Truncated
 from channels.transport import Deadline, Http, Response, basic_auth
 from fetcher.backend import Source
 from fetcher.errors import SourceInvalid, SourceNotFound
@@ -27,10 +27,10 @@ _AGENT = {"User-Agent": "git/channel-fetcher"}
 @dataclass(frozen=True)
 class _Endpoint:
     url: str
-    greeting: Greeting
+    advertisement: Advertisement
 
 
-class HttpClient:
+class GitHttpClient:
     """Remembers what each source's server can do, which saves a round trip each time."""
 
     def __init__(self, settings: Settings) -> None:
@@ -39,16 +39,16 @@ class HttpClient:
         self._lock = threading.Lock()
         self._known = LRUCache[str, _Endpoint](_KNOWN_SOURCES)
 
-    def recall(self, source: Source) -> _Endpoint | None:
+    def cached_endpoint(self, source: Source) -> _Endpoint | None:
         with self._lock:
             return self._known.get(source.identity)
 
     def remember(self, source: Source, endpoint: _Endpoint) -> None:
-        greeting = endpoint.greeting
-        if greeting.refs:  # They are never used again, and may be many.
-            greeting = Greeting(greeting.capabilities, {})
+        advertisement = endpoint.advertisement
+        if advertisement.refs:  # They are never used again, and may be many.
+            advertisement = Advertisement(advertisement.capabilities, {})
         with self._lock:
-            self._known[source.identity] = _Endpoint(endpoint.url, greeting)
+            self._known[source.identity] = _Endpoint(endpoint.url, advertisement)
 
     def forget(self, source: Source) -> None:
         with self._lock:
@@ -58,33 +58,33 @@ class HttpClient:
 class HttpRemote:
     warnings: tuple[Notice, ...] = ()
 
-    def __init__(self, client: HttpClient, source: Source, deadline: Deadline) -> None:
+    def __init__(self, client: GitHttpClient, source: Source, deadline: Deadline) -> None:
         self._client, self._source, self._deadline = client, source, deadline
         self._settings = client.settings
 
     def refs(self, wanted: RefFilter) -> dict[str, Ref]:
-        known = self._client.recall(self._source)
-        if known and known.greeting.refs is None:
+        known = self._client.cached_endpoint(self._source)
+        if known and known.advertisement.refs is None:
             # The server may have been replaced since, or the repository moved.
-            with suppress(SourceInvalid, SourceNotFound, Malformed, Refused, BrokeOff):
+            with suppress(SourceInvalid, SourceNotFound, Malformed, Refused, Truncated):
                 return self._list(known, wanted)
         endpoint = self._discover(wanted)
-        refs = endpoint.greeting.refs
+        refs = endpoint.advertisement.refs
         return self._list(endpoint, wanted) if refs is None else refs
 
     @contextmanager
-    def pack(self, wish: Wish) -> Iterator[Iterator[bytes]]:
-        endpoint = self._client.recall(self._source) or self._discover(RefFilter())
-        with self._post(endpoint, protocol.pack_request(endpoint.greeting, wish)) as stream:
-            yield protocol.read_pack(stream, endpoint.greeting)
+    def pack(self, wanted: PackRequest) -> Iterator[Iterator[bytes]]:
+        endpoint = self._client.cached_endpoint(self._source) or self._discover(RefFilter())
+        with self._post(endpoint, protocol.pack_request(endpoint.advertisement, wanted)) as stream:
+            yield protocol.read_pack(stream, endpoint.advertisement)
 
     def _discover(self, wanted: RefFilter) -> _Endpoint:
-        url = _under(self._source.url, "info/refs", "service=git-upload-pack")
+        url = _url_under(self._source.url, "info/refs", "service=git-upload-pack")
         with self._request("GET", url, _VERSION_2) as response:
             stream = self._body(response, "advertisement")
-            greeting = protocol.read_greeting(stream, wanted, self._settings)
+            advertisement = protocol.read_advertisement(stream, wanted, self._settings)
             stream.drain()
-        endpoint = _Endpoint(_upload_pack_beside(response), greeting)
+        endpoint = _Endpoint(_upload_pack_beside(response), advertisement)
         # A redirect is asked for anew each time: it may end, and the name be given to another.
         if response.url == parse_url(url)._replace(auth=None).url:
             self._client.remember(self._source, endpoint)
@@ -93,13 +93,13 @@ class HttpRemote:
         return endpoint
 
     def _list(self, endpoint: _Endpoint, wanted: RefFilter) -> dict[str, Ref]:
-        with self._post(endpoint, protocol.refs_request(endpoint.greeting, wanted)) as stream:
+        with self._post(endpoint, protocol.refs_request(endpoint.advertisement, wanted)) as stream:
             return protocol.read_refs(stream, wanted, self._settings)
 
     @contextmanager
     def _post(self, endpoint: _Endpoint, body: bytes) -> Iterator[Stream]:
         headers = {"Content-Type": f"{_MEDIA_TYPE}-request", "Accept": f"{_MEDIA_TYPE}-result"}
-        headers |= _VERSION_2 if endpoint.greeting.refs is None else {}
+        headers |= _VERSION_2 if endpoint.advertisement.refs is None else {}
         try:
             with self._request("POST", endpoint.url, headers, body) as response:
                 if response.status == 400:
@@ -142,7 +142,7 @@ def _authorization(source: Source) -> str | None:
     return basic_auth(user or "git", token or "") if user or token else None
 
 
-def _under(url: str, path: str, parameter: str = "") -> str:
+def _url_under(url: str, path: str, parameter: str = "") -> str:
     base, _, query = url.partition("#")[0].partition("?")
     query = "&".join(filter(None, [query, parameter]))
     return f"{base.rstrip('/')}/{path}{query and '?'}{query}"
@@ -153,4 +153,4 @@ def _upload_pack_beside(response: Response) -> str:
     if not path.endswith("/info/refs"):
         raise SourceInvalid(f"{response.shown} redirects to something that is no Git repository")
     query = "&".join(part for part in query.split("&") if not part.startswith("service="))
-    return _under(f"{path.removesuffix('/info/refs')}?{query}", "git-upload-pack")
+    return _url_under(f"{path.removesuffix('/info/refs')}?{query}", "git-upload-pack")

@@ -16,7 +16,7 @@ from fetcher.backend import Entry
 OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
-class Kind(IntEnum):
+class ObjectKind(IntEnum):
     """Numbered as in a pack."""
 
     commit = 1
@@ -26,7 +26,7 @@ class Kind(IntEnum):
 
 
 class GitObject(NamedTuple):
-    kind: Kind
+    kind: ObjectKind
     content: bytes
 
     def id(self, length: int) -> str:

@@ -11,8 +11,8 @@ from cachetools import LRUCache
 from dulwich.errors import ApplyDeltaError
 from dulwich.pack import OFS_DELTA, REF_DELTA, apply_delta
 
-from channels.git.objects import GitObject, Kind
-from channels.git.store import Row, Store
+from channels.git.objects import GitObject, ObjectKind
+from channels.git.store import GitStore, Row
 from channels.git.stream import Malformed, Stream
 from channels.transport import Deadline
 from fetcher.settings import MIB, Settings
@@ -25,7 +25,7 @@ _OVERHEAD = 256
 _TREE_GROWTH = 8
 _MAX_NUMBER_BYTES = 10
 
-Base = int | str
+DeltaBase = int | str
 """What a delta applies to: an offset in the pack, or an id."""
 
 
@@ -35,13 +35,13 @@ class Incomplete(Exception):
 
 class Unpacker:
     def __init__(
-        self, store: Store, id_length: int, settings: Settings, deadline: Deadline
+        self, store: GitStore, id_length: int, settings: Settings, deadline: Deadline
     ) -> None:
         self._store, self._id_length = store, id_length
         self._settings, self._deadline = settings, deadline
         self._ids: dict[int, str] = {}
         self._recent = LRUCache[str, GitObject](_RECENT_BYTES, _cost)
-        self._waiting = defaultdict[Base, list[tuple[int, bytes]]](list)
+        self._waiting = defaultdict[DeltaBase, list[tuple[int, bytes]]](list)
         self._batch: list[Row] = []
         self._batch_bytes = self._waiting_bytes = self._unpacked_bytes = 0
 
@@ -61,18 +61,18 @@ class Unpacker:
         offset = stream.position
         head = _read_number(stream)
         kind, size = head[0] >> 4 & 7, head[0] & 15 | _little_endian(head[1:]) << 4
-        self._admit(size)
+        self._check_limits(size)
         if kind in (OFS_DELTA, REF_DELTA):
             base = self._read_base(stream, kind, offset)
             self._add_delta(offset, base, _inflate(stream, size)[0])
-        elif Kind.commit <= kind <= Kind.tag:
+        elif ObjectKind.commit <= kind <= ObjectKind.tag:
             content, deflated = _inflate(stream, size)
-            self._add(offset, GitObject(Kind(kind), content), deflated)
+            self._add(offset, GitObject(ObjectKind(kind), content), deflated)
         else:
             raise Malformed("a pack with an object of no known kind")
-        self._settle(offset)
+        self._apply_waiting_deltas(offset)
 
-    def _read_base(self, stream: Stream, kind: int, offset: int) -> Base:
+    def _read_base(self, stream: Stream, kind: int, offset: int) -> DeltaBase:
         if kind == REF_DELTA:
             return stream.exactly(self._id_length // 2).hex()
         distance = -1
@@ -80,16 +80,16 @@ class Unpacker:
             distance = (distance + 1) << 7 | byte & 127
         return offset - distance
 
-    def _admit(self, size: int) -> None:
+    def _check_limits(self, size: int) -> None:
         self._deadline.check()
         self._unpacked_bytes += size + _OVERHEAD
         self._settings.check("max_git_object_bytes", size, "an object in the Git pack")
         self._settings.check("max_pack_bytes", self._unpacked_bytes, "the unpacked Git pack")
 
-    def _add_delta(self, offset: int, base: Base, delta: bytes) -> None:
+    def _add_delta(self, offset: int, base: DeltaBase, delta: bytes) -> None:
         id = self._ids.get(base) if isinstance(base, int) else base
         if id and (found := self._find(id)):
-            self._admit(_result_size(delta))
+            self._check_limits(_result_size(delta))
             made = GitObject(found.kind, _apply(found.content, delta))
             self._add(offset, made, zlib.compress(made.content, 1))
         else:
@@ -98,7 +98,7 @@ class Unpacker:
             what = "the size of the deltas that come before their bases"
             self._settings.check("max_git_object_bytes", self._waiting_bytes, what)
 
-    def _settle(self, offset: int) -> None:
+    def _apply_waiting_deltas(self, offset: int) -> None:
         """Apply the deltas that waited for this object, and those that waited for them."""
         arrived = [offset]
         while self._waiting and arrived:
@@ -117,7 +117,7 @@ class Unpacker:
 
     def _add(self, offset: int, made: GitObject, deflated: bytes) -> None:
         size = len(made.content)
-        if made.kind == Kind.tree:
+        if made.kind == ObjectKind.tree:
             self._settings.check("max_git_object_bytes", size * _TREE_GROWTH, "a folder's listing")
         id = self._ids[offset] = made.id(self._id_length)
         if _cost(made) <= _RECENT_BYTES:

@@ -14,7 +14,7 @@ from typing import Protocol
 from dulwich.protocol import pkt_line
 
 from channels.git.objects import OBJECT_ID
-from channels.git.stream import BrokeOff, Malformed, Refused, Stream
+from channels.git.stream import Malformed, Refused, Stream, Truncated
 from fetcher.models import Notice
 from fetcher.settings import Settings
 
@@ -46,12 +46,12 @@ class RefFilter:
 
     names: tuple[str, ...] = ()
 
-    def keeps(self, ref: str) -> bool:
+    def matches(self, ref: str) -> bool:
         return any(ref.startswith(name) if name[-1] == "/" else ref == name for name in self.names)
 
 
 @dataclass(frozen=True)
-class Wish:
+class PackRequest:
     wants: Sequence[str]
     haves: Sequence[str]
     shallow: bool
@@ -59,7 +59,7 @@ class Wish:
 
 
 @dataclass(frozen=True)
-class Greeting:
+class Advertisement:
     """What a server says first. Only in version 0 does that hold the refs."""
 
     capabilities: frozenset[str]
@@ -76,10 +76,10 @@ class Remote(Protocol):
 
     def refs(self, wanted: RefFilter) -> dict[str, Ref]: ...
 
-    def pack(self, wish: Wish) -> AbstractContextManager[Iterator[bytes]]: ...
+    def pack(self, wanted: PackRequest) -> AbstractContextManager[Iterator[bytes]]: ...
 
 
-def read_greeting(stream: Stream, wanted: RefFilter, settings: Settings) -> Greeting:
+def read_advertisement(stream: Stream, wanted: RefFilter, settings: Settings) -> Advertisement:
     lines = _lines(stream)
     first = next(lines, "")
     if first.startswith("# service="):
@@ -87,60 +87,60 @@ def read_greeting(stream: Stream, wanted: RefFilter, settings: Settings) -> Gree
         first = next(lines, "")
     if first == "version 2":
         words = (re.split("[= ]", line) if line[:6] == "fetch=" else [line] for line in lines)
-        return Greeting(_capabilities(chain.from_iterable(words)), None)
+        return Advertisement(_capabilities(chain.from_iterable(words)), None)
     first, _, offered = (next(lines, "") if first == "version 1" else first).partition("\0")
     refs = _collect(chain([first], lines) if first else (), wanted, settings)
-    return Greeting(_capabilities(offered.split()), refs)
+    return Advertisement(_capabilities(offered.split()), refs)
 
 
-def refs_request(greeting: Greeting, wanted: RefFilter) -> bytes:
+def refs_request(advertisement: Advertisement, wanted: RefFilter) -> bytes:
     prefixes = (f"ref-prefix {name}" for name in wanted.names)
-    return _command(greeting, "ls-refs", ["peel", *prefixes])
+    return _command(advertisement, "ls-refs", ["peel", *prefixes])
 
 
 def read_refs(stream: Stream, wanted: RefFilter, settings: Settings) -> dict[str, Ref]:
     return _collect(_lines(stream), wanted, settings)
 
 
-def pack_request(greeting: Greeting, wish: Wish) -> bytes:
-    if len(wish.wants[0]) != _ID_LENGTHS[_SHA256 in greeting.capabilities]:
+def pack_request(advertisement: Advertisement, wanted: PackRequest) -> bytes:
+    if len(wanted.wants[0]) != _ID_LENGTHS[_SHA256 in advertisement.capabilities]:
         raise NoSuchObject
-    if wish.shallow and not greeting.offered("shallow"):
+    if wanted.shallow and not advertisement.offered("shallow"):
         raise Refused
-    held = [have for have in wish.haves if len(have) == len(wish.wants[0])]
-    wants = [f"want {want}" for want in wish.wants]
-    depth = [*(f"shallow {have}" for have in held), "deepen 1"] if wish.shallow else []
+    held = [have for have in wanted.haves if len(have) == len(wanted.wants[0])]
+    wants = [f"want {want}" for want in wanted.wants]
+    depth = [*(f"shallow {have}" for have in held), "deepen 1"] if wanted.shallow else []
     haves = [*(f"have {have}" for have in held), "done"]
     options = ("thin-pack", "ofs-delta", "no-progress")
-    if greeting.refs is None:
-        return _command(greeting, "fetch", [*options, *wants, *depth, *haves])
-    bands = greeting.offered("side-band-64k", "side-band")
+    if advertisement.refs is None:
+        return _command(advertisement, "fetch", [*options, *wants, *depth, *haves])
+    bands = advertisement.offered("side-band-64k", "side-band")
     if not bands:
         raise Malformed("capabilities without side-band")
     # Azure DevOps refuses a client that does not ask for multi_ack_detailed.
-    asked = greeting.offered(*options, "shallow", "multi_ack_detailed", _SHA256)
+    asked = advertisement.offered(*options, "shallow", "multi_ack_detailed", _SHA256)
     wants[0] = " ".join([wants[0], bands[0], *asked])
     return _packets([*wants, *depth]) + _FLUSH + _packets(haves)
 
 
-def read_pack(stream: Stream, greeting: Greeting) -> Iterator[bytes]:
+def read_pack(stream: Stream, advertisement: Advertisement) -> Iterator[bytes]:
     """The pack's bytes. The acknowledgements before them tell us nothing that we need."""
-    for packet in chain([_first_band(stream, greeting)], stream.section()):
+    for packet in chain([_first_band(stream, advertisement)], stream.section()):
         if packet.startswith(_PACK_DATA):
             yield packet[1:]
         elif not packet.startswith(_PROGRESS):
-            raise BrokeOff
+            raise Truncated
 
 
-def _first_band(stream: Stream, greeting: Greeting) -> bytes:
+def _first_band(stream: Stream, advertisement: Advertisement) -> bytes:
     if stream.at_end():  # How Git before 2.22 refuses.
         raise Refused
     try:
         while not (packet := stream.packet() or b"").startswith((_PACK_DATA, _PROGRESS, _FATAL)):
             pass
     except Refused as refusal:
-        by_id = greeting.refs is None or greeting.offered("allow-reachable-sha1-in-want")
-        if by_id and b"not our ref" in refusal.words:
+        by_id = advertisement.refs is None or advertisement.offered("allow-reachable-sha1-in-want")
+        if by_id and b"not our ref" in refusal.server_text:
             raise NoSuchObject from None
         raise
     return packet
@@ -164,7 +164,7 @@ def _collect(lines: Iterable[str], wanted: RefFilter, settings: Settings) -> dic
         id, _, rest = line.partition(" ")
         label = rest.partition(" ")[0]
         name = label.removesuffix("^{}")
-        if not wanted.keeps(name) or id == "unborn":
+        if not wanted.matches(name) or id == "unborn":
             continue
         peeled = match[1] if (match := _PEELED.search(rest)) else id
         if not (OBJECT_ID.fullmatch(id) and OBJECT_ID.fullmatch(peeled)):
@@ -174,9 +174,11 @@ def _collect(lines: Iterable[str], wanted: RefFilter, settings: Settings) -> dic
     return refs
 
 
-def _command(greeting: Greeting, name: str, arguments: Iterable[str]) -> bytes:
-    agent = [_AGENT] if any(word.startswith("agent=") for word in greeting.capabilities) else []
-    head = [f"command={name}", *agent, *greeting.offered(_SHA256)]
+def _command(advertisement: Advertisement, name: str, arguments: Iterable[str]) -> bytes:
+    agent = (
+        [_AGENT] if any(word.startswith("agent=") for word in advertisement.capabilities) else []
+    )
+    head = [f"command={name}", *agent, *advertisement.offered(_SHA256)]
     return _packets(head) + _DELIMITER + _packets(arguments) + _FLUSH
 
 

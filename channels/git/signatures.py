@@ -8,8 +8,8 @@ import re
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
+from channels.git.hostkeys import matches_patterns
 from channels.git.objects import GitObject
-from channels.git.patterns import matches
 from fetcher.backend import Source
 from fetcher.errors import InvalidRequest, VerificationFailed
 
@@ -96,7 +96,9 @@ def _validity(signer: "AllowedSigner") -> tuple[float, float]:
 
 def _allows(signer: "AllowedSigner", key: bytes, when: float) -> bool:
     options, (start, end) = signer.options or {}, _validity(signer)
-    usable = "cert-authority" not in options and matches("git", options.get("namespaces", "*"))
+    usable = "cert-authority" not in options and matches_patterns(
+        "git", options.get("namespaces", "*")
+    )
     return usable and start <= when <= end and base64.b64decode(signer.base64_key) == key
 
 

@@ -21,9 +21,9 @@ from paramiko.ssh_exception import IncompatiblePeer
 
 from channels.git import protocol
 from channels.git.hostkeys import HostKeys
-from channels.git.protocol import Greeting, Ref, RefFilter, Wish
-from channels.git.stream import BrokeOff, Malformed, Refused, Stream
-from channels.git.userkeys import load_key
+from channels.git.protocol import Advertisement, PackRequest, Ref, RefFilter
+from channels.git.ssh_login import load_key
+from channels.git.stream import Malformed, Refused, Stream, Truncated
 from channels.transport import Deadline, check_allowed, connect
 from fetcher.backend import Source
 from fetcher.errors import InvalidRequest, SourceAuthFailed
@@ -87,51 +87,55 @@ class SshRemote:
         self.warnings: tuple[Notice, ...] = ()
 
     def refs(self, wanted: RefFilter) -> dict[str, Ref]:
-        with self._upload_pack(wanted) as (channel, stream, greeting):
-            refs = greeting.refs
+        with self._upload_pack(wanted) as (channel, stream, advertisement):
+            refs = advertisement.refs
             if refs is None:
-                channel.sendall(protocol.refs_request(greeting, wanted))
+                channel.sendall(protocol.refs_request(advertisement, wanted))
                 refs = protocol.read_refs(stream, wanted, self._settings)
-            _say_goodbye(channel)
+            _end_session(channel)
             return refs
 
     @contextmanager
-    def pack(self, wish: Wish) -> Iterator[Iterator[bytes]]:
-        with self._upload_pack(RefFilter()) as (channel, stream, greeting):
-            channel.sendall(protocol.pack_request(greeting, wish))
-            yield protocol.read_pack(stream, greeting)
-            _say_goodbye(channel)
+    def pack(self, wanted: PackRequest) -> Iterator[Iterator[bytes]]:
+        with self._upload_pack(RefFilter()) as (channel, stream, advertisement):
+            channel.sendall(protocol.pack_request(advertisement, wanted))
+            yield protocol.read_pack(stream, advertisement)
+            _end_session(channel)
 
     @contextmanager
-    def _upload_pack(self, wanted: RefFilter) -> Iterator[tuple[Channel, Stream, Greeting]]:
+    def _upload_pack(self, wanted: RefFilter) -> Iterator[tuple[Channel, Stream, Advertisement]]:
         with self._transport() as transport:
-            with _parsing():
+            with _translating_parse_errors():
                 channel = transport.open_session(timeout=self._deadline.remaining())
             channel.set_environment_variable("GIT_PROTOCOL", "version=2")
             # A command that fails at once may close the channel before its start is confirmed.
             with suppress(SSHException):
                 channel.exec_command(self._address.command)
             stream = Stream(_output(channel), self._settings)
-            yield channel, stream, protocol.read_greeting(stream, wanted, self._settings)
+            yield channel, stream, protocol.read_advertisement(stream, wanted, self._settings)
 
     @contextmanager
     def _transport(self) -> Iterator[Transport]:
         address, key = self._address, self._user_key()
         key_types = self._client.host_keys.expected_types(self._source, address.known_as)
         connection = connect(address.host, address.port, self._settings, self._deadline)
-        with connection, _cut_at(self._deadline, connection), closing(Transport(connection)) as ssh:
+        with (
+            connection,
+            _shut_down_at(self._deadline, connection),
+            closing(Transport(connection)) as ssh,
+        ):
             try:
-                with _parsing():
-                    self._greet(ssh, key_types)
+                with _translating_parse_errors():
+                    self._handshake(ssh, key_types)
                     self._log_in(ssh, key)
                 yield ssh
             except IncompatiblePeer as error:
                 raise Malformed("no SSH version or algorithm that is still safe") from error
             except ChannelException as error:
                 raise Refused from error
-            except (SSHException, OSError, EOFError, BrokeOff) as error:
+            except (SSHException, OSError, EOFError, Truncated) as error:
                 self._deadline.check()
-                raise BrokeOff from error
+                raise Truncated from error
 
     def _user_key(self) -> PKey:
         text = self._source.credential("sshKey")
@@ -142,7 +146,7 @@ class SshRemote:
             )
         return self._client.load_key(text, self._source.credential("passphrase"))
 
-    def _greet(self, ssh: Transport, key_types: set[str]) -> None:
+    def _handshake(self, ssh: Transport, key_types: set[str]) -> None:
         options = ssh.get_security_options()
         options.key_types = sorted(
             options.key_types,
@@ -159,7 +163,7 @@ class SshRemote:
         if not ssh.is_authenticated():
             self._deadline.check()
             if not ssh.is_active():
-                raise BrokeOff
+                raise Truncated
             raise SourceAuthFailed(
                 f"{self._source} refused the key {key.fingerprint} for the user "
                 f"{self._address.user!r}; check sshKey in the channel's Secret"
@@ -167,7 +171,7 @@ class SshRemote:
 
 
 @contextmanager
-def _parsing() -> Iterator[None]:
+def _translating_parse_errors() -> Iterator[None]:
     """paramiko passes on whatever its parsers raise."""
     try:
         yield
@@ -178,21 +182,21 @@ def _parsing() -> Iterator[None]:
 def _output(channel: Channel) -> Iterator[bytes]:
     while chunk := channel.recv(_CHUNK_BYTES):
         yield chunk
-    complaint = channel.recv_stderr(_CHUNK_BYTES)
+    stderr = channel.recv_stderr(_CHUNK_BYTES)
     # With no exit status, or that of a signal, it was the connection or the process that ended.
     if 0 < channel.recv_exit_status() <= 128:
-        raise Refused(complaint)
-    raise BrokeOff
+        raise Refused(stderr)
+    raise Truncated
 
 
-def _say_goodbye(channel: Channel) -> None:
+def _end_session(channel: Channel) -> None:
     """Spares the server's log an error. It may have gone already."""
     with suppress(SSHException, OSError, EOFError):
         channel.sendall(b"0000")
 
 
 @contextmanager
-def _cut_at(deadline: Deadline, connection: socket.socket) -> Iterator[None]:
+def _shut_down_at(deadline: Deadline, connection: socket.socket) -> Iterator[None]:
     """Some of paramiko's waits take no timeout, but all end with the connection."""
 
     def cut() -> None:

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from channels.git.objects import OBJECT_ID, GitObject, Kind
+from channels.git.objects import OBJECT_ID, GitObject, ObjectKind
 from fetcher.backend import Source
 from fetcher.cache.disk import DiskCache
 
@@ -47,16 +47,16 @@ class Row(NamedTuple):
     deflated: bytes
 
 
-class Store:
+class GitStore:
     """Safe on any thread. The file stays open, and so outlives eviction, while this is held."""
 
-    def __init__(self, disk: DiskCache, path: Path | None, condemned: set[Path]) -> None:
-        self._disk, self._path, self._condemned = disk, path, condemned
+    def __init__(self, disk: DiskCache, path: Path | None, undeletable: set[Path]) -> None:
+        self._disk, self._path, self._undeletable = disk, path, undeletable
         self._lock = threading.Lock()
         self._inode: int | None = None
         self.memory = _PAGE_CACHE_KIB * 1024
         """The bytes that it holds: its page cache, and its objects if it has no file."""
-        with self._guarded():
+        with self._discarding_on_error():
             self._db = sqlite3.connect(
                 path or ":memory:", timeout=_BUSY_SECONDS, check_same_thread=False
             )
@@ -70,7 +70,7 @@ class Store:
 
     def discard(self) -> None:
         if self._path and self.is_current():
-            _remove(self._path, self._condemned)
+            _remove(self._path, self._undeletable)
             self.report_use()
         self._inode = None
 
@@ -79,7 +79,7 @@ class Store:
             self._disk.used(self._path)
 
     def get(self, id: str, limit: int) -> GitObject | None:
-        with self._guarded():
+        with self._discarding_on_error():
             with self._lock:
                 query = "SELECT kind, size, deflated FROM objects WHERE id = ?"
                 row = self._db.execute(query, [id]).fetchone()
@@ -88,7 +88,7 @@ class Store:
             content = zlib.decompressobj().decompress(row[2], limit + 1)
             if min(row[1], len(content)) > limit:
                 raise TooLarge
-            found = GitObject(Kind(row[0]), content)
+            found = GitObject(ObjectKind(row[0]), content)
             if found.id(len(id)) != id:
                 raise ValueError("an object differs from its id")
             return found
@@ -99,19 +99,19 @@ class Store:
             self.memory += sum(len(row.deflated) + 200 for row in rows)
 
     def blobs_among(self, ids: Collection[str]) -> set[str]:
-        return self._among(f"SELECT id FROM objects WHERE kind = {Kind.blob:d} AND id", ids)
+        return self._among(f"SELECT id FROM objects WHERE kind = {ObjectKind.blob:d} AND id", ids)
 
-    def whole_among(self, trees: Collection[str]) -> set[str]:
+    def complete_trees_among(self, trees: Collection[str]) -> set[str]:
         """Those that are known to have everything below them here."""
         return self._among("SELECT id FROM whole_trees WHERE id", trees)
 
-    def mark_whole(self, trees: Iterable[str]) -> None:
+    def mark_complete(self, trees: Iterable[str]) -> None:
         self._write("INSERT OR IGNORE INTO whole_trees VALUES (?)", [(id,) for id in trees])
 
     def tips(self, count: int, *, shallow: bool) -> list[str]:
         """What was fetched last, without its history or with it."""
         query = "SELECT id FROM tips WHERE shallow = ? ORDER BY rowid DESC LIMIT ?"
-        with self._guarded(), self._lock:
+        with self._discarding_on_error(), self._lock:
             rows = self._db.execute(query, [shallow, count])
             return [id for (id,) in rows if OBJECT_ID.fullmatch(id)]
 
@@ -123,14 +123,14 @@ class Store:
         listed = list(ids)
         for start in range(0, len(listed), _IDS_PER_QUERY):
             some = listed[start : start + _IDS_PER_QUERY]
-            with self._guarded(), self._lock:
+            with self._discarding_on_error(), self._lock:
                 rows = self._db.execute(f"{query} IN ({','.join('?' * len(some))})", some)
                 found.update(id for (id,) in rows)
         return found
 
     def _write(self, statement: str, rows: Collection[tuple[object, ...]]) -> None:
         if rows:
-            with self._guarded(), self._lock, self._db:
+            with self._discarding_on_error(), self._lock, self._db:
                 self._db.executemany(statement, rows)
             self.report_use()
 
@@ -141,7 +141,7 @@ class Store:
             return None
 
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _discarding_on_error(self) -> Iterator[None]:
         try:
             yield
         # A damaged row may hold a value of any type, and a damaged page may claim any size.
@@ -150,38 +150,38 @@ class Store:
             raise StoreBroken from error
 
 
-class Stores:
+class GitStores:
     """Shares each source's store among its trees, and holds none open by itself."""
 
     def __init__(self, disk: DiskCache) -> None:
         self._disk = disk
         self._lock = threading.Lock()
-        self._open = weakref.WeakValueDictionary[str, Store]()
-        self._condemned: set[Path] = set()
+        self._open = weakref.WeakValueDictionary[str, GitStore]()
+        self._undeletable: set[Path] = set()
 
-    def on_disk(self, source: Source) -> Store:
+    def on_disk(self, source: Source) -> GitStore:
         with self._lock:
             store = self._open.get(source.identity)
         if store is None or not store.is_current():
             path = self._disk.path("git", source.identity)
-            if path in self._condemned and not _remove(path, self._condemned):
+            if path in self._undeletable and not _remove(path, self._undeletable):
                 raise StoreBroken
-            store = Store(self._disk, path, self._condemned)
+            store = GitStore(self._disk, path, self._undeletable)
             with self._lock:
                 self._open[source.identity] = store
         store.report_use()
         return store
 
-    def in_memory(self) -> Store:
-        return Store(self._disk, None, self._condemned)
+    def in_memory(self) -> GitStore:
+        return GitStore(self._disk, None, self._undeletable)
 
 
-def _remove(path: Path, condemned: set[Path]) -> bool:
+def _remove(path: Path, undeletable: set[Path]) -> bool:
     """A broken file that a read-only disk keeps must not be opened again."""
     try:
         path.unlink(missing_ok=True)
     except OSError:
-        condemned.add(path)
+        undeletable.add(path)
         return False
-    condemned.discard(path)
+    undeletable.discard(path)
     return True

@@ -12,16 +12,16 @@ class Malformed(Exception):
     """The server sent what Git would not. The text says what, in words of our own."""
 
 
-class BrokeOff(Exception):
+class Truncated(Exception):
     """The answer ended before it was whole."""
 
 
 class Refused(Exception):
     """The server turned the request down. Its `words` are for matching, never for showing."""
 
-    def __init__(self, words: bytes = b"") -> None:
+    def __init__(self, server_text: bytes = b"") -> None:
         super().__init__()
-        self.words = words
+        self.server_text = server_text
 
 
 class Stream:
@@ -46,7 +46,7 @@ class Stream:
     def take(self, most: int) -> bytes:
         """One byte at least."""
         if self.at_end():
-            raise BrokeOff
+            raise Truncated
         piece = self._chunk[self._at : self._at + most]
         self._at += len(piece)
         return piece

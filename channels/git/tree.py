@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dulwich.config import ConfigFile, parse_submodules
 
 from channels.git.objects import GitObject
-from channels.git.store import Store, StoreBroken, TooLarge
+from channels.git.store import GitStore, StoreBroken, TooLarge
 from fetcher.backend import CacheDamaged, Entry, Source
 from fetcher.errors import InvalidManifest, LimitExceeded
 from fetcher.settings import Settings
@@ -19,7 +19,7 @@ _SERVER = re.compile(r"^([^/]*://[^/]*/?|[^/]*:/?|)")
 class GitTree:
     """Two threads may list one folder at once; they get equal listings, so no lock is needed."""
 
-    def __init__(self, store: Store, root: str, source: Source, settings: Settings) -> None:
+    def __init__(self, store: GitStore, root: str, source: Source, settings: Settings) -> None:
         self._store, self._root = store, root
         self._source, self._settings = source, settings
         self._listings: dict[str, Mapping[str, Entry]] = {}

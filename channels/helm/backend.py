@@ -1,8 +1,8 @@
 """A revision is one chart archive, known by its SHA-256. Its tree's root is the chart."""
 
 from channels.helm.registry import Registries
-from channels.helm.release import Release
 from channels.helm.repository import Repositories
+from channels.helm.version import ChartVersion
 from channels.transport import Deadline, Http
 from fetcher.backend import Context, MemoryTree, Revision, RevisionGone, Selector, Source, Tree
 from fetcher.errors import ChartNotFound, InvalidRequest, VerificationFailed
@@ -19,22 +19,29 @@ class HelmBackend:
     def pin(self, source: Source, selector: Selector) -> Revision:
         if not selector.chart:
             raise InvalidRequest(f"spec.name must name a chart of {source}")
-        release = self._find(source, selector, Deadline(self._settings))
-        return Revision(release.version, release.digest, (selector, release), release.size)
+        chart_version = self._find(source, selector, Deadline(self._settings))
+        return Revision(
+            chart_version.version,
+            chart_version.digest,
+            (selector, chart_version),
+            chart_version.size,
+        )
 
     def open(self, source: Source, revision: Revision) -> Tree:
-        selector, release = revision.handle
+        selector, chart_version = revision.handle
         deadline = Deadline(self._settings)
         try:
-            archive = release.verified(release.download(deadline))
+            archive = chart_version.verified(chart_version.download(deadline))
         except (VerificationFailed, ChartNotFound):
             # The publisher is at fault only if this archive is still the one that is listed.
-            if self._find(source, selector, deadline).digest != release.digest:
-                raise RevisionGone(f"{release.shown} was replaced while it was read") from None
+            if self._find(source, selector, deadline).digest != chart_version.digest:
+                raise RevisionGone(
+                    f"{chart_version.shown} was replaced while it was read"
+                ) from None
             raise
-        return MemoryTree(unpack(archive, release.shown, self._settings, deadline.check))
+        return MemoryTree(unpack(archive, chart_version.shown, self._settings, deadline.check))
 
-    def _find(self, source: Source, selector: Selector, deadline: Deadline) -> Release:
+    def _find(self, source: Source, selector: Selector, deadline: Deadline) -> ChartVersion:
         is_oci = source.url.lower().startswith("oci://")
         finder = self._registries if is_oci else self._repositories
         return finder.find(source, selector, deadline)

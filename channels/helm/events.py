@@ -84,7 +84,7 @@ class EventReader:
                 return
             event = next_event()
 
-    def release(self) -> None:
+    def reset_count(self) -> None:
         """The caller has let go of what was built so far."""
         self._held = self._anchored
 

@@ -8,14 +8,14 @@ from yaml import CBaseLoader, MappingStartEvent, MarkedYAMLError, StreamEndEvent
 from yaml.reader import ReaderError
 
 from channels.helm.events import EventReader
-from channels.helm.feed import FIELDS, Feed
-from channels.helm.release import texts
-from channels.transport.documents import Body
+from channels.helm.parser_input import FIELDS, ParserInput
+from channels.helm.version import strings_in
+from channels.transport.downloads import Body
 from fetcher.errors import LimitExceeded, SourceInvalid, SourceUnreachable
 from fetcher.settings import Settings
 
 
-class Listed(NamedTuple):
+class IndexEntry(NamedTuple):
     version: str
     digest: str
     url: str
@@ -29,13 +29,13 @@ class Index:
         self._charts = charts
         self.size = sum(len(name) + len(packed) + 150 for name, packed in charts.items())
 
-    def versions(self, chart: str) -> list[Listed]:
+    def versions(self, chart: str) -> list[IndexEntry]:
         packed = self._charts.get(chart)
-        return [Listed(*row) for row in orjson.loads(zlib.decompress(packed))] if packed else []
+        return [IndexEntry(*row) for row in orjson.loads(zlib.decompress(packed))] if packed else []
 
 
 def read_index(body: Body, settings: Settings) -> Index:
-    parser = CBaseLoader(Feed(body))
+    parser = CBaseLoader(ParserInput(body))
     try:
         reader = _IndexReader(EventReader(parser, f"the index {body.shown}", settings))
         charts = reader.charts()
@@ -94,7 +94,7 @@ class _IndexReader:
 
     def _chart(self, name: str, event: Any) -> bytes:
         packed = _pack(self._events.value(event, FIELDS))
-        self._events.release()
+        self._events.reset_count()
         return packed
 
 
@@ -103,8 +103,8 @@ def _pack(entries: Any) -> bytes:
         (
             entry["version"],
             digest if isinstance(digest := entry.get("digest"), str) else "",
-            next(iter(texts(entry.get("urls"))), "").strip(),
-            texts(entry.get("keywords")),
+            next(iter(strings_in(entry.get("urls"))), "").strip(),
+            strings_in(entry.get("keywords")),
         )
         for entry in (entries if isinstance(entries, list) else [])
         if isinstance(entry, dict) and isinstance(entry.get("version"), str)

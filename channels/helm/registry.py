@@ -13,8 +13,8 @@ from urllib.parse import urljoin
 from cachetools import LRUCache
 from requests.utils import parse_header_links
 
-from channels.helm.registry_client import Logins, RegistryClient, json_of, parse_object
-from channels.helm.release import Release, bare, has_keywords, no_match, texts
+from channels.helm.registry_client import LoginCache, RegistryClient, json_of, parse_object
+from channels.helm.version import ChartVersion, bare_digest, has_keywords, no_match, strings_in
 from channels.transport import Deadline, Http, Response
 from fetcher.backend import Selector, Source
 from fetcher.errors import ChartNotFound, InvalidRequest, SourceInvalid, VerificationFailed
@@ -39,13 +39,13 @@ class Registries:
     def __init__(self, http: Http, settings: Settings) -> None:
         self._http = http
         self._settings = settings
-        self._logins = Logins()
+        self._logins = LoginCache()
         self._lock = threading.Lock()
         self._artifacts: LRUCache[tuple[str, ...], _Artifact] = LRUCache(
             settings.memory_cache_bytes // 128 + 1, lambda artifact: len(repr(artifact)) + 500
         )
 
-    def find(self, source: Source, selector: Selector, deadline: Deadline) -> Release:
+    def find(self, source: Source, selector: Selector, deadline: Deadline) -> ChartVersion:
         client = RegistryClient(self._http, self._logins, source, selector.chart)
         seen: list[str] = []
         for version, digest in self._candidates(client, selector, deadline, seen):
@@ -54,7 +54,9 @@ class Registries:
             if best([version], selector.version) and has_keywords(selector, artifact.keywords):
                 download = partial(_blob, client, artifact.archive, "max_chart_bytes")
                 shown = f"{selector.chart} {version} in {source}"
-                return Release(version, bare(artifact.archive), shown, download, 0, bare(digest))
+                return ChartVersion(
+                    version, bare_digest(artifact.archive), shown, download, 0, bare_digest(digest)
+                )
         raise no_match(str(source), selector, seen)
 
     def _candidates(
@@ -92,7 +94,7 @@ class Registries:
                 page, url = json_of(response).get("tags", False), _next_page(response)
             if url in asked or not isinstance(page, list | None):
                 raise SourceInvalid(f"{client.shown} sent no list of tags, or one with no end")
-            tags.update(tag.replace("_", "+") for tag in texts(page) if len(tag) <= 128)
+            tags.update(tag.replace("_", "+") for tag in strings_in(page) if len(tag) <= 128)
             count = max(len(tags), len(asked))
             self._settings.check("max_files", count, f"the number of tags of {client.shown}")
         return tags
@@ -109,7 +111,7 @@ class Registries:
 
 
 def _reference(digest: str) -> str:
-    if not _DIGEST.fullmatch(reference := f"sha256:{bare(digest)}"):
+    if not _DIGEST.fullmatch(reference := f"sha256:{bare_digest(digest)}"):
         raise InvalidRequest("the digest in spec.packageFilter must be sha256: and 64 hex digits")
     return reference
 
@@ -140,7 +142,7 @@ def _read_artifact(client: RegistryClient, digest: str, deadline: Deadline) -> _
     content = _blob(client, config, "max_file_bytes", deadline)
     metadata = parse_object(_verified(content, config, client), client.shown)
     version = str(metadata.get("version"))
-    keywords = tuple(texts(metadata.get("keywords")))
+    keywords = tuple(strings_in(metadata.get("keywords")))
     return _Artifact(archive, version if Version.parse(version) else "", keywords)
 
 

@@ -21,12 +21,12 @@ from fetcher.formats.urls import origin_of
 _LOGIN_SECONDS = 60
 _NAME = re.compile(r"[a-z0-9]+(?:(?:[./]|_{1,2}|-+)[a-z0-9]+)*")
 _PARAMETER = re.compile(r'\b(\w{1,20})=(?:"([^"]*)"|([^\s,]*))')
-_ROUTE = re.compile(r"tags/list(\?.*)?|(manifests|blobs)/\w[\w.:-]*")
+_API_PATH = re.compile(r"tags/list(\?.*)?|(manifests|blobs)/\w[\w.:-]*")
 _TOKEN = re.compile(r"[!-~]+")
 _ACCEPT = "application/vnd.oci.image.manifest.v1+json, application/json;q=0.9, */*;q=0.1"
 
 
-class Logins:
+class LoginCache:
     """The Authorization headers that worked lately, by source identity and repository."""
 
     def __init__(self) -> None:
@@ -43,7 +43,7 @@ class Logins:
 
 
 class RegistryClient:
-    def __init__(self, http: Http, logins: Logins, source: Source, chart: str) -> None:
+    def __init__(self, http: Http, logins: LoginCache, source: Source, chart: str) -> None:
         parts = urlsplit(source.url if origin_of(source.url) else "")
         self._name = f"{parts.path.strip('/')}/{chart}".lstrip("/")
         if (
@@ -73,7 +73,7 @@ class RegistryClient:
                 yield response
                 return
             challenge = response.headers.get("WWW-Authenticate", "")
-        authorization = self._answer(challenge, deadline)
+        authorization = self._authorization_for(challenge, deadline)
         with self._send(method, url, deadline, authorization) as response:
             if authorization and response.status != 401:
                 self._logins.put(self.key, authorization)
@@ -84,13 +84,13 @@ class RegistryClient:
     ) -> AbstractContextManager[Response]:
         is_blob = url.startswith(f"{self.base}blobs/")
         headers = {"Accept-Encoding": "identity"} if is_blob else {"Accept": _ACCEPT}
-        is_inside = url.startswith(self.base) and _ROUTE.fullmatch(url, len(self.base))
+        is_inside = url.startswith(self.base) and _API_PATH.fullmatch(url, len(self.base))
         known_as = [self.shown] if is_inside else []
         return self._http.request(
             self._source, method, url, deadline, headers, None, authorization, known_as=known_as
         )
 
-    def _answer(self, challenge: str, deadline: Deadline) -> str | None:
+    def _authorization_for(self, challenge: str, deadline: Deadline) -> str | None:
         bearer = re.search(r"(?i)(?:^|,)\s*bearer\s(.*)", challenge[:4096])
         if bearer is None:
             return login_of(self._source)
@@ -102,8 +102,10 @@ class RegistryClient:
         return "Bearer " + self._token(realm + ("&" if "?" in realm else "?") + query, deadline)
 
     def _token(self, url: str, deadline: Deadline) -> str:
-        issuer, login = self._issuer(url), login_of(self._source)
-        with self._http.request(issuer, "GET", url, deadline, authorization=login) as response:
+        token_service, login = self._token_service(url), login_of(self._source)
+        with self._http.request(
+            token_service, "GET", url, deadline, authorization=login
+        ) as response:
             if response.status == 400:
                 raise SourceAuthFailed(
                     f"{response.shown} gave no token; check the channel's Secret"
@@ -114,7 +116,7 @@ class RegistryClient:
             raise SourceInvalid(f"the token service of {self.shown} sent no token")
         return token
 
-    def _issuer(self, url: str) -> Source:
+    def _token_service(self, url: str) -> Source:
         """The registry names who checks its passwords. That host gets the login and `caCerts`."""
         origin = origin_of(url)
         if origin == origin_of(self.base):

@@ -4,11 +4,11 @@ from dataclasses import replace
 from functools import partial
 from urllib.parse import urljoin, urlsplit, urlunsplit
 
-from channels.helm.index import Index, Listed, read_index
+from channels.helm.index import Index, IndexEntry, read_index
 from channels.helm.registry import Registries
-from channels.helm.release import Release, bare, has_keywords, no_match
+from channels.helm.version import ChartVersion, bare_digest, has_keywords, no_match
 from channels.transport import Deadline, Http, login_of
-from channels.transport.documents import Documents, Format, joined
+from channels.transport.downloads import DownloadCache, DownloadFormat, join_chunks
 from fetcher.backend import Selector, Source
 from fetcher.errors import (
     ChartNotFound,
@@ -27,23 +27,27 @@ class Repositories:
     def __init__(self, http: Http, registries: Registries, settings: Settings) -> None:
         self._registries = registries
         parse = partial(read_index, settings=settings)
-        index: Format[Index] = Format("the index", "max_index_bytes", parse, lambda it: it.size)
-        archive = Format("the archive", "max_chart_bytes", joined, len, compressed=True)
-        self._indexes = Documents(http, settings, index, settings.memory_cache_bytes // 16)
-        self._archives = Documents(http, settings, archive, settings.memory_cache_bytes // 32)
+        index: DownloadFormat[Index] = DownloadFormat(
+            "the index", "max_index_bytes", parse, lambda it: it.size
+        )
+        archive = DownloadFormat(
+            "the archive", "max_chart_bytes", join_chunks, len, compressed=True
+        )
+        self._indexes = DownloadCache(http, settings, index, settings.memory_cache_bytes // 16)
+        self._archives = DownloadCache(http, settings, archive, settings.memory_cache_bytes // 32)
 
-    def find(self, source: Source, selector: Selector, deadline: Deadline) -> Release:
+    def find(self, source: Source, selector: Selector, deadline: Deadline) -> ChartVersion:
         index = self._indexes.get(source, _index_url(source), deadline, login_of(source)).content
         listed = _select(index, source, selector)
         shown = f"{selector.chart} {listed.version} in {source}"
         url = _archive_url(source, listed.url, shown)
         if url.startswith("oci://"):
             return self._in_registry(source, url, listed, deadline)
-        download = partial(self._download, source, url, bare(listed.digest), shown)
+        download = partial(self._download, source, url, bare_digest(listed.digest), shown)
         if listed.digest:
-            return Release(listed.version, bare(listed.digest), shown, download)
+            return ChartVersion(listed.version, bare_digest(listed.digest), shown, download)
         # Only the archive itself can tell whether this version was pushed again.
-        return Release.of(listed.version, shown, download(deadline))
+        return ChartVersion.of(listed.version, shown, download(deadline))
 
     def _download(
         self, source: Source, url: str, digest: str, shown: str, deadline: Deadline
@@ -59,34 +63,45 @@ class Repositories:
             )
         return archive.content
 
-    def _in_registry(self, source: Source, url: str, listed: Listed, deadline: Deadline) -> Release:
+    def _in_registry(
+        self, source: Source, url: str, listed: IndexEntry, deadline: Deadline
+    ) -> ChartVersion:
         parent, _, last = url.rpartition("/")
         last, _, digest = last.partition("@")
         chart, _, tag = last.partition(":")
         version = "" if digest else tag.replace("_", "+") or listed.version
         selector = Selector(chart=chart, version=version, digest=digest)
-        release = self._registries.find(source.towards(source.type, parent), selector, deadline)
-        if listed.digest and bare(listed.digest) not in (release.digest, release.manifest):
+        chart_version = self._registries.find(
+            source.towards(source.type, parent), selector, deadline
+        )
+        if listed.digest and bare_digest(listed.digest) not in (
+            chart_version.digest,
+            chart_version.manifest,
+        ):
             raise VerificationFailed(
-                f"{release.shown} does not have the digest that the index of {source} lists; "
+                f"{chart_version.shown} does not have the digest that the index of {source} lists; "
                 "publish the chart again"
             )
-        return replace(release, version=listed.version)
+        return replace(chart_version, version=listed.version)
 
 
-def _select(index: Index, source: Source, selector: Selector) -> Listed:
+def _select(index: Index, source: Source, selector: Selector) -> IndexEntry:
     listed = index.versions(selector.chart)
     if not listed:
         raise ChartNotFound(f"{source} has no chart {selector.chart!r}; check spec.name")
-    candidates: dict[str, Listed] = {}
+    candidates: dict[str, IndexEntry] = {}
     for entry in listed:
-        has_digest = not selector.digest or bare(entry.digest) == bare(selector.digest)
+        has_digest = not selector.digest or bare_digest(entry.digest) == bare_digest(
+            selector.digest
+        )
         if has_digest and has_keywords(selector, entry.keywords):
             candidates.setdefault(entry.version, entry)
     version = best(candidates, selector.version)
     # Keywords must not turn a pre-release into "the only version". A digest does name one.
-    is_lone = selector.version or selector.digest or len({it.version for it in listed}) == 1
-    if version is None or not (is_lone or best([version], "*")):
+    allows_prerelease = (
+        selector.version or selector.digest or len({it.version for it in listed}) == 1
+    )
+    if version is None or not (allows_prerelease or best([version], "*")):
         raise no_match(str(source), selector, (entry.version for entry in listed))
     return candidates[version]
 

@@ -1,9 +1,8 @@
 """The connections that all backends share: policy, time limit, TLS, proxies and redirects."""
 
 from channels.transport.client import Http
-from channels.transport.deadline import Deadline
 from channels.transport.login import basic_auth, login_of
-from channels.transport.policy import check_allowed, connect
+from channels.transport.policy import Deadline, check_allowed, connect
 from channels.transport.response import Response
 
 __all__ = ["Deadline", "Http", "Response", "basic_auth", "check_allowed", "connect", "login_of"]

@@ -12,13 +12,12 @@ from cachetools import LRUCache
 from requests import PreparedRequest
 from urllib3.util import Url, parse_url
 
-from channels.transport.deadline import Deadline
 from channels.transport.failures import translated
 from channels.transport.login import basic_auth
-from channels.transport.policy import check_allowed, is_allowed
+from channels.transport.policy import Deadline, check_allowed, is_allowed
+from channels.transport.pool import OriginPool
 from channels.transport.response import Response
-from channels.transport.route import Route
-from channels.transport.tls import Trust
+from channels.transport.tls import TlsSettings
 from fetcher.backend import Source
 from fetcher.errors import InvalidRequest, SourceInvalid
 from fetcher.formats.urls import origin_of, without_secrets
@@ -36,8 +35,8 @@ class Http:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._lock = threading.Lock()
-        self._routes: LRUCache[tuple[str, Trust | None], Route] = LRUCache(32)
-        self._contexts: LRUCache[Trust, ssl.SSLContext] = LRUCache(32)
+        self._pools: LRUCache[tuple[str, TlsSettings | None], OriginPool] = LRUCache(32)
+        self._contexts: LRUCache[TlsSettings, ssl.SSLContext] = LRUCache(32)
         # Its log lines hold whole URLs, signed queries included.
         logging.getLogger("urllib3").propagate = False
 
@@ -62,16 +61,18 @@ class Http:
         target = _parse(url)
         if target is None:
             raise InvalidRequest(f"{without_secrets(url)!r} is no valid http:// or https:// URL")
-        first = shown = without_secrets(_plain(target))
+        first = shown = without_secrets(_without_login(target))
         for hop in range(_MAX_REDIRECTS + 1):
             if hop or not any(is_allowed(name, self._settings) for name in known_as):
-                check_allowed(_plain(target), self._settings)
-            own = _is_own(target, _parse(source.url))
+                check_allowed(_without_login(target), self._settings)
+            own = _is_own_origin(target, _parse(source.url))
             login = _login(target, source, authorization) if own else _login_in(target)
             request = _prepare(method, target, {**(headers or {}), **login}, data)
             with translated(shown, deadline):
-                raw = self._route(target, source, own).exchange(request, deadline)
-            with closing(Response(raw, _plain(target), shown, deadline, self._settings)) as answer:
+                raw = self._pool_for(target, source, own).round_trip(request, deadline)
+            with closing(
+                Response(raw, _without_login(target), shown, deadline, self._settings)
+            ) as answer:
                 if not (follow and answer.status in _REDIRECTS):
                     yield answer
                     return
@@ -81,21 +82,21 @@ class Http:
                 method, data = "GET", None
         raise SourceInvalid(f"{first} redirects more than {_MAX_REDIRECTS} times")
 
-    def _route(self, target: Url, source: Source, own: bool) -> Route:
+    def _pool_for(self, target: Url, source: Source, own: bool) -> OriginPool:
         origin = f"{target.scheme}://{target.netloc}"
-        trust = Trust.of(source, own) if target.scheme == "https" else None
+        tls = TlsSettings.of(source, own) if target.scheme == "https" else None
         with self._lock:
-            if route := self._routes.get((origin, trust)):
-                return route
-        route = Route(origin, self._context(trust) if trust else None, self._settings)
+            if pool := self._pools.get((origin, tls)):
+                return pool
+        pool = OriginPool(origin, self._context(tls) if tls else None, self._settings)
         with self._lock:
-            return self._routes.setdefault((origin, trust), route)
+            return self._pools.setdefault((origin, tls), pool)
 
-    def _context(self, trust: Trust) -> ssl.SSLContext:
+    def _context(self, tls: TlsSettings) -> ssl.SSLContext:
         with self._lock:  # Held while loading, or a burst of requests would each load the roots.
-            if trust not in self._contexts:
-                self._contexts[trust] = trust.context()
-            return self._contexts[trust]
+            if tls not in self._contexts:
+                self._contexts[tls] = tls.context()
+            return self._contexts[tls]
 
 
 def _parse(url: str) -> Url | None:
@@ -109,11 +110,11 @@ def _parse(url: str) -> Url | None:
     return parts if origin_of(url) and origin_of(parts.url) else None
 
 
-def _plain(url: Url) -> str:
+def _without_login(url: Url) -> str:
     return url._replace(auth=None, fragment=None).url
 
 
-def _is_own(target: Url, home: Url | None) -> bool:
+def _is_own_origin(target: Url, home: Url | None) -> bool:
     if home is None or home.host != target.host:
         return False
     here, there = ((url.scheme, url.port or _PORTS[str(url.scheme)]) for url in (home, target))
@@ -138,7 +139,7 @@ def _login_in(url: Url) -> dict[str, str]:
 def _prepare(method: str, url: Url, headers: dict[str, str], data: bytes | None) -> PreparedRequest:
     request = PreparedRequest()
     # `prepare_url` would quote the URL anew, and so break signatures.
-    request.method, request.url = method, _plain(url)
+    request.method, request.url = method, _without_login(url)
     request.prepare_headers(_HEADERS | headers)
     request.prepare_body(data, None)
     return request

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from urllib3.exceptions import HTTPError, ProxyError
 
-from channels.transport.deadline import Deadline
+from channels.transport.policy import Deadline
 from fetcher.errors import (
     FetcherError,
     SourceAuthFailed,

@@ -3,13 +3,13 @@
 import posixpath
 import re
 import socket
+import time
 from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Any
 from urllib.parse import unquote
 
-from channels.transport.deadline import Deadline
-from fetcher.errors import SourceNotAllowed, SourceUnreachable
+from fetcher.errors import SourceNotAllowed, SourceUnreachable, Timeout
 from fetcher.formats.urls import origin_of, split, without_secrets
 from fetcher.settings import Settings
 
@@ -17,6 +17,25 @@ from fetcher.settings import Settings
 _CONNECT_SECONDS = 10
 # What some servers read as `..` once they have decoded a segment.
 _HIDDEN_PARENT = re.compile(r"(^|[/\\])\.\.($|[/\\;])")
+
+
+class Deadline:
+    def __init__(self, settings: Settings, seconds: float | None = None) -> None:
+        self._settings = settings
+        self._end = time.monotonic() + (settings.fetch_seconds if seconds is None else seconds)
+
+    def remaining(self) -> float:
+        """The seconds left, always above zero: with none left it raises Timeout."""
+        seconds = self._end - time.monotonic()
+        if seconds <= 0:
+            raise self.timeout_error()
+        return seconds
+
+    def check(self) -> None:
+        self.remaining()
+
+    def timeout_error(self) -> Timeout:
+        return Timeout(f"the fetch took longer than {self._settings.named('fetch_seconds')}")
 
 
 def is_allowed(url: str, settings: Settings) -> bool:
@@ -38,10 +57,10 @@ def _is_under(url: str, prefix: str) -> bool:
         return False
     path, start = split(url).path, split(prefix).path
     # A server may resolve `..` before it decodes the path, or after.
-    return _begins(path, start) and _begins(unquote(path), unquote(start))
+    return _has_prefix(path, start) and _has_prefix(unquote(path), unquote(start))
 
 
-def _begins(path: str, prefix: str) -> bool:
+def _has_prefix(path: str, prefix: str) -> bool:
     steps, start = _segments(path), _segments(prefix)
     return steps[: len(start)] == start and not any(map(_HIDDEN_PARENT.search, steps[len(start) :]))
 

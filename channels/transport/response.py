@@ -7,8 +7,8 @@ from email.utils import mktime_tz, parsedate_tz
 
 from urllib3 import HTTPResponse
 
-from channels.transport.deadline import Deadline
 from channels.transport.failures import translated
+from channels.transport.policy import Deadline
 from fetcher.errors import SourceAuthFailed, SourceInvalid, SourceNotFound, SourceUnreachable
 from fetcher.settings import Settings
 

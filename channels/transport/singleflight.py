@@ -8,46 +8,46 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
-from channels.transport.deadline import Deadline
+from channels.transport.policy import Deadline
 from fetcher.errors import FetcherError
 
 T = TypeVar("T")
 
 
 @dataclass
-class _Queue(Generic[T]):
+class _Slot(Generic[T]):
     lock: threading.Lock = field(default_factory=threading.Lock)
     began: int = -1
     outcome: T | FetcherError = field(init=False)
 
 
-class Turns(Generic[T]):
+class ThreadSingleFlight(Generic[T]):
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._clock = itertools.count()
-        self._queues: WeakValueDictionary[str, _Queue[T]] = WeakValueDictionary()
+        self._slots: WeakValueDictionary[str, _Slot[T]] = WeakValueDictionary()
 
     @contextmanager
-    def alone(self, key: str, deadline: Deadline) -> Iterator[_Queue[T]]:
+    def exclusive(self, key: str, deadline: Deadline) -> Iterator[_Slot[T]]:
         with self._lock:
-            queue = self._queues.setdefault(key, _Queue())
-        if not queue.lock.acquire(timeout=deadline.remaining()):
-            raise deadline.missed()
+            slot = self._slots.setdefault(key, _Slot())
+        if not slot.lock.acquire(timeout=deadline.remaining()):
+            raise deadline.timeout_error()
         try:
-            yield queue
+            yield slot
         finally:
-            queue.lock.release()
+            slot.lock.release()
 
-    def share(self, key: str, deadline: Deadline, work: Callable[[], T]) -> T:
+    def run(self, key: str, deadline: Deadline, work: Callable[[], T]) -> T:
         """The outcome of a run of `work` that began after this call did, so never an older one."""
         arrived = next(self._clock)
-        with self.alone(key, deadline) as queue:
-            if queue.began < arrived:
+        with self.exclusive(key, deadline) as slot:
+            if slot.began < arrived:
                 began = next(self._clock)
-                queue.outcome, queue.began = _attempt(work), began
-            if isinstance(queue.outcome, FetcherError):
-                raise _copy(queue.outcome)
-            return queue.outcome
+                slot.outcome, slot.began = _attempt(work), began
+            if isinstance(slot.outcome, FetcherError):
+                raise _copy(slot.outcome)
+            return slot.outcome
 
 
 def _attempt(work: Callable[[], T]) -> T | FetcherError:

@@ -17,7 +17,7 @@ _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE
 
 
 @dataclass(frozen=True)
-class Trust:
+class TlsSettings:
     """All that one TLS connection to a host can differ in from another."""
 
     insecure: bool = False
@@ -26,7 +26,7 @@ class Trust:
     key: str = field(default="", repr=False)
 
     @classmethod
-    def of(cls, source: Source, own_origin: bool) -> "Trust":
+    def of(cls, source: Source, own_origin: bool) -> "TlsSettings":
         authorities = source.config.get("caCerts", "").strip()
         if not own_origin:
             return cls(authorities=authorities)

@@ -47,7 +47,7 @@ def _pattern(line: str, where: str) -> _Pattern:
         raise InvalidManifest(f"{where}: {line[:200]!r} is no gitignore pattern") from None
 
 
-class Ignore:
+class KubernetesIgnore:
     def __init__(self, reader: TrackedReader, folder: str) -> None:
         file = join(folder, IGNORE_FILE)
         text = yamlio.file_text(reader.read(file), file) if reader.kind(file) == "file" else ""
@@ -58,7 +58,7 @@ class Ignore:
         self._prefix = join(folder, "")
         self.has_negation = any(pattern.include is False for pattern in self._spec.patterns)
 
-    def hides(self, path: str) -> bool:
+    def ignores(self, path: str) -> bool:
         """A folder's path ends in a slash."""
         if not self._spec.patterns:
             return False

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from fetcher.discover.ignore import IGNORE_FILE, Ignore
+from fetcher.discover.ignore import IGNORE_FILE, KubernetesIgnore
 from fetcher.errors import ChartNotFound, InvalidManifest, PathNotFound
 from fetcher.formats import yamlio
 from fetcher.formats.paths import join
@@ -50,16 +50,16 @@ def discover(reader: TrackedReader, target: ChannelTarget, plan: Plan) -> Units:
         return Units(files=[target.path])
     if target.is_chart and reader.kind("Chart.yaml") != "file":
         raise InvalidManifest(f"the archive of {target.selector.chart} has no Chart.yaml")
-    units = _Walk(reader, target).run()
+    units = _UnitFinder(reader, target).run()
     if not target.is_chart:
         _select_charts(units, plan)
     return units
 
 
-class _Walk:
+class _UnitFinder:
     def __init__(self, reader: TrackedReader, target: ChannelTarget) -> None:
         self._reader, self._target = reader, target
-        self._ignore = Ignore(reader, target.path)
+        self._ignore = KubernetesIgnore(reader, target.path)
         self._units = Units()
 
     def run(self) -> Units:
@@ -74,20 +74,23 @@ class _Walk:
             reader.settings.check("max_files", count, f"the number of files in {root or '.'}")
             for name, entry in reversed(entries.items()):
                 path = join(folder, name)
-                if self._enters(path, entry.kind) and (real := reader.real_path(path)) not in above:
+                if (
+                    self._visit_entry(path, entry.kind)
+                    and (real := reader.real_path(path)) not in above
+                ):
                     pending.append((path, above | {real}))
         self._units.files.sort()
         return self._units
 
-    def _enters(self, path: str, kind: str) -> bool:
+    def _visit_entry(self, path: str, kind: str) -> bool:
         """Take the entry if it is a file to read, and say whether it is a folder to walk."""
         if path.startswith(".git"):
             return False
-        if kind != "file" and self._ignore.hides(f"{path}/") and not self._ignore.has_negation:
+        if kind != "file" and self._ignore.ignores(f"{path}/") and not self._ignore.has_negation:
             return False
         if kind in ("folder", "submodule") or (kind == "link" and self._leads_to_folder(path)):
             return True
-        if self._is_manifest(path) and not self._ignore.hides(path):
+        if self._is_manifest(path) and not self._ignore.ignores(path):
             self._units.files.append(path)
         return False
 
@@ -110,7 +113,7 @@ class _Walk:
         file = next((path for path in markers if self._reader.kind(path) == "file"), None)
         if file is None:
             return False
-        if folder != self._target.path and self._ignore.hides(f"{folder}/"):
+        if folder != self._target.path and self._ignore.ignores(f"{folder}/"):
             return True
         if encodable(folder) != folder:
             raise InvalidManifest(f"the name of the folder {folder} is not UTF-8; rename it")

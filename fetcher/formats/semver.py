@@ -57,7 +57,7 @@ class _Term:
             raise ValueError(f"{pattern!r} is no version")
         return cls(_SPELLINGS.get(operator, operator), bound, given)
 
-    def holds(self, version: Version) -> bool:
+    def matches(self, version: Version) -> bool:
         partial = self.given in (1, 2)
         ours, theirs = self.bound.numbers[: self.given], version.numbers[: self.given]
         match self.operator:
@@ -108,7 +108,7 @@ class Constraint:
         """A pre-release passes only an alternative that names one."""
         return any(
             (version.stable or not all(term.bound.stable for term in terms))
-            and all(term.holds(version) for term in terms)
+            and all(term.matches(version) for term in terms)
             for terms in self._choices
         )
 

@@ -17,8 +17,8 @@ from fetcher.plan.packages import (
     read_packages,
     release_name,
 )
-from fetcher.plan.schedule import Timetable, read_timetable
-from fetcher.plan.supplied import Supplied
+from fetcher.plan.request_objects import RequestObjects
+from fetcher.plan.schedule import ScheduleRules, read_schedule_rules
 from fetcher.plan.targets import ChannelTarget, target_in
 from fetcher.settings import Settings
 
@@ -33,7 +33,7 @@ class Plan:
     subscription: Subscription
     targets: tuple[ChannelTarget, ...]
     """The channel, and then the secondary one."""
-    timetable: Timetable
+    timetable: ScheduleRules
     packages: dict[str, Package]
     cluster: Cluster
     cluster_overrides: list[Override]
@@ -48,7 +48,7 @@ class Plan:
 
     @property
     def keeps_namespaces(self) -> bool:
-        scoped = is_true(self.subscription.metadata.at("current-namespace-scoped"))
+        scoped = is_true(self.subscription.metadata.annotation("current-namespace-scoped"))
         return self.cluster_admin and not scoped
 
     @property
@@ -67,7 +67,7 @@ class Plan:
             values=(*package.values, inline),
             secret=package.secret,
             is_upgrade=self.is_upgrade,
-            skip_schema=is_true(metadata.at("skip-schema-validation")),
+            skip_schema=is_true(metadata.annotation("skip-schema-validation")),
         )
 
     def kustomization_overrides(self, file: str, settings: Settings) -> Manifest:
@@ -89,23 +89,23 @@ def make_plan(body: Any, key: str, size: int, types: Collection[str], settings: 
     _check_depth(body, settings)
     request = parse(ResolveRequest, body, "the request")
     subscription = parse(Subscription, request.subscription, "the Subscription")
-    supplied, spec = Supplied(request), subscription.spec
+    objects, spec = RequestObjects(request), subscription.spec
     names = {"spec.channel": spec.channel, "spec.secondaryChannel": spec.secondary_channel}
     channels = [
-        supplied.channel(subscription.channel_name(name), field)
+        objects.channel(subscription.channel_name(name), field)
         for field, name in names.items()
         if name
     ]
-    targets = tuple(target_in(channel, subscription, supplied, types) for channel in channels)
+    targets = tuple(target_in(channel, subscription, objects, types) for channel in channels)
     warnings: list[Notice] = []
     _check_version(subscription)
-    packages = read_packages(subscription, supplied, settings)
+    packages = read_packages(subscription, objects, settings)
     return Plan(
         key=key,
         size=size + 4 * sum(package.size for package in packages.values()),
         subscription=subscription,
         targets=targets,
-        timetable=read_timetable(
+        timetable=read_schedule_rules(
             subscription, channels[0], targets[0].source.type == "git", warnings
         ),
         packages=packages,

@@ -8,7 +8,7 @@ from fetcher.errors import InvalidRequest
 from fetcher.formats.objects import OCM_GROUP, LabelSelector, Operator, Requirement
 from fetcher.models import WireModel
 
-Name = Annotated[str, Field(min_length=1)]
+NonEmptyStr = Annotated[str, Field(min_length=1)]
 Model = TypeVar("Model", bound=WireModel)
 
 
@@ -32,7 +32,7 @@ def _describe(fault: Any) -> str:
     return f"{field} {message}".strip()
 
 
-class Part(WireModel):
+class OcmModel(WireModel):
     @model_validator(mode="before")
     @classmethod
     def _null_is_absent(cls, value: Any) -> Any:
@@ -41,8 +41,8 @@ class Part(WireModel):
         return value
 
 
-class Metadata(Part):
-    name: Name
+class Metadata(OcmModel):
+    name: NonEmptyStr
     namespace: str = "default"
     uid: str = ""
     labels: dict[str, str] = {}
@@ -64,18 +64,18 @@ class Metadata(Part):
     def full_name(self) -> str:
         return f"{self.namespace}/{self.name}"
 
-    def at(self, *names: str) -> str:
+    def annotation(self, *names: str) -> str:
         """The first of these OCM annotations that is set."""
         values = (self.annotations.get(f"{OCM_GROUP}/{name}", "").strip() for name in names)
         return next(filter(None, values), "")
 
 
-class Named(Part):
+class NamedObject(OcmModel):
     kind: str = ""
     metadata: Metadata
 
 
-class DataObject(Named):
+class DataObject(NamedObject):
     """A Secret or a ConfigMap."""
 
     data: dict[str, str | None] = {}
@@ -83,31 +83,31 @@ class DataObject(Named):
     binary_data: dict[str, str | None] = {}
 
 
-class ObjectRef(Part):
+class ObjectRef(OcmModel):
     name: str = ""
     namespace: str = ""
 
 
-class ChannelSpec(Part):
-    type: Name
+class ChannelSpec(OcmModel):
+    type: NonEmptyStr
     pathname: str = ""
     insecure_skip_verify: bool = False
     secret_ref: ObjectRef = ObjectRef()
     config_map_ref: ObjectRef = ObjectRef()
 
 
-class Channel(Part):
+class Channel(OcmModel):
     metadata: Metadata
     spec: ChannelSpec
 
 
-class MatchExpression(Part):
+class MatchExpression(OcmModel):
     key: str
     operator: Operator
     values: list[str] = []
 
 
-class Selection(Part):
+class LabelSelectorSpec(OcmModel):
     match_labels: dict[str, str] = {}
     match_expressions: list[MatchExpression] = []
 
@@ -117,58 +117,58 @@ class Selection(Part):
         return LabelSelector((*equal, *rest))
 
 
-class PackageFilter(Part):
-    label_selector: Selection = Selection()
+class PackageFilter(OcmModel):
+    label_selector: LabelSelectorSpec = LabelSelectorSpec()
     annotations: dict[str, str] = {}
     version: str = ""
     filter_ref: ObjectRef = ObjectRef()
 
 
-class ValuesFrom(Part):
+class ValuesFrom(OcmModel):
     kind: Literal["Secret", "ConfigMap"]
-    name: Name
+    name: NonEmptyStr
     values_key: str = "values.yaml"
     target_path: str = ""
     optional: bool = False
 
 
-class Override(Part):
+class Override(OcmModel):
     path: str = ""
     value: Any = None
     values_file: str = ""
     values_from: ValuesFrom | None = None
 
 
-class PackageOverrides(Part):
-    package_name: Name
+class PackageOverrides(OcmModel):
+    package_name: NonEmptyStr
     package_alias: str = ""
     package_overrides: list[Override] = []
 
 
-class ClusterOverrides(Part):
+class ClusterOverrides(OcmModel):
     cluster_name: str
     cluster_overrides: list[Override] = []
 
 
-class KindList(Part):
+class KindList(OcmModel):
     api_version: str = ""
     kinds: list[str] = []
 
 
-class Hours(Part):
+class Hours(OcmModel):
     start: str
     end: str
 
 
-class TimeWindow(Part):
+class TimeWindow(OcmModel):
     windowtype: str = ""
     location: str = ""
     daysofweek: list[str] = []
     hours: list[Hours] = []
 
 
-class SubscriptionSpec(Part):
-    channel: Name
+class SubscriptionSpec(OcmModel):
+    channel: NonEmptyStr
     secondary_channel: str = ""
     name: str = ""
     package_filter: PackageFilter | None = None
@@ -179,7 +179,7 @@ class SubscriptionSpec(Part):
     timewindow: TimeWindow = TimeWindow()
 
 
-class Subscription(Part):
+class Subscription(OcmModel):
     kind: Literal["Subscription"] = "Subscription"
     metadata: Metadata
     spec: SubscriptionSpec

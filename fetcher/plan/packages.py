@@ -11,7 +11,7 @@ from fetcher.formats import yamlio
 from fetcher.models import Manifest, Notice
 from fetcher.plan.dotted import set_path
 from fetcher.plan.ocm import Override, PackageOverrides, Subscription, ValuesFrom
-from fetcher.plan.supplied import Supplied
+from fetcher.plan.request_objects import RequestObjects
 from fetcher.settings import Settings
 
 _MAX_RELEASE_NAME = 31
@@ -49,7 +49,7 @@ class Package:
 
 
 def read_packages(
-    subscription: Subscription, supplied: Supplied, settings: Settings
+    subscription: Subscription, objects: RequestObjects, settings: Settings
 ) -> dict[str, Package]:
     packages: dict[str, Package] = {}
     total = 0
@@ -57,12 +57,12 @@ def read_packages(
         package = packages.setdefault(entry.package_name, Package())
         package.alias = package.alias or entry.package_alias
         for override in entry.package_overrides:
-            _check_one_meaning(entry, override)
+            _check_one_form(entry, override)
             if override.values_file:
                 package.values.append(ValuesFile(override.values_file))
             elif not (ref := override.values_from):
                 package.fields.append(override)
-            elif values := _values_from(ref, subscription.metadata.namespace, supplied, settings):
+            elif values := _values_from(ref, subscription.metadata.namespace, objects, settings):
                 package.values.append(values)
                 package.secret |= ref.kind == "Secret"
                 package.size += (size := len(orjson.dumps(values)))
@@ -70,7 +70,7 @@ def read_packages(
     return packages
 
 
-def _check_one_meaning(entry: PackageOverrides, override: Override) -> None:
+def _check_one_form(entry: PackageOverrides, override: Override) -> None:
     sets_field = override.path or override.value is not None
     if sum(map(bool, [sets_field, override.values_file, override.values_from])) != 1:
         raise InvalidRequest(
@@ -80,12 +80,12 @@ def _check_one_meaning(entry: PackageOverrides, override: Override) -> None:
 
 
 def _values_from(
-    ref: ValuesFrom, namespace: str, supplied: Supplied, settings: Settings
+    ref: ValuesFrom, namespace: str, objects: RequestObjects, settings: Settings
 ) -> Manifest:
     full_name = f"{namespace}/{ref.name}"
-    if ref.optional and not supplied.has(ref.kind, full_name):
+    if ref.optional and not objects.has(ref.kind, full_name):
         return {}
-    content = supplied.data(ref.kind, full_name, "valuesFrom").get(ref.values_key)
+    content = objects.data(ref.kind, full_name, "valuesFrom").get(ref.values_key)
     if content is None:
         if ref.optional:
             return {}

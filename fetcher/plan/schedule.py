@@ -51,7 +51,7 @@ def _after(midnight: datetime, minutes: int) -> datetime:
 
 
 @dataclass(frozen=True)
-class Timetable:
+class ScheduleRules:
     paused: bool
     window: Window | None
     requeue_seconds: int | None
@@ -68,37 +68,39 @@ class Timetable:
         return schedule, change
 
 
-def read_timetable(
+def read_schedule_rules(
     subscription: Subscription, channel: Channel, is_git: bool, warnings: list[Notice]
-) -> Timetable:
+) -> ScheduleRules:
     rates = {"high": 120, "medium": 180 if is_git else 900, "low": 3600, "off": None}
-    rate = channel.metadata.at("reconcile-rate").lower() or "medium"
+    rate = channel.metadata.annotation("reconcile-rate").lower() or "medium"
     if rate not in rates:
         message = f"the reconcile rate {rate!r} is none of {', '.join(rates)}; medium is used"
         warnings.append(Notice(code="UnknownReconcileRate", message=message))
         rate = "medium"
-    if subscription.metadata.at("reconcile-rate").lower() == "off":
+    if subscription.metadata.annotation("reconcile-rate").lower() == "off":
         rate = "off"
     paused = is_true(subscription.metadata.labels.get(PAUSE_LABEL))
-    return Timetable(paused, _window(subscription.spec.timewindow, warnings), rates[rate])
+    return ScheduleRules(paused, _window(subscription.spec.timewindow, warnings), rates[rate])
 
 
 def _window(spec: TimeWindow, warnings: list[Notice]) -> Window | None:
     kind = spec.windowtype.lower() or "active"
     if kind not in ("active", "blocked"):
-        raise _bad("windowtype", spec.windowtype, "active or blocked")
+        raise _invalid_field("windowtype", spec.windowtype, "active or blocked")
     try:
         zone = ZoneInfo(spec.location or "UTC")
     except (ZoneInfoNotFoundError, ValueError, OSError, TypeError):
-        raise _bad("location", spec.location, "an IANA zone such as Europe/Paris") from None
+        raise _invalid_field(
+            "location", spec.location, "an IANA zone such as Europe/Paris"
+        ) from None
     if not spec.daysofweek and not spec.hours:
         return None
     days = frozenset(map(_weekday, spec.daysofweek or _DAYS))
     spans = [_span(hours, warnings) for hours in spec.hours] or [(0, _MINUTES_A_DAY)]
-    return Window(kind == "blocked", zone, days, _joined(spans))
+    return Window(kind == "blocked", zone, days, _merge_overlapping(spans))
 
 
-def _joined(spans: list[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
+def _merge_overlapping(spans: list[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
     """Every answer walks them on the event loop, and a day has room for only so many apart."""
     joined: list[tuple[int, int]] = []
     for start, end in sorted(spans):
@@ -111,7 +113,7 @@ def _joined(spans: list[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
 
 def _weekday(name: str) -> int:
     if name.strip().lower() not in _DAYS:
-        raise _bad("daysofweek", name, "a day such as Monday")
+        raise _invalid_field("daysofweek", name, "a day such as Monday")
     return _DAYS.index(name.strip().lower())
 
 
@@ -128,9 +130,9 @@ def _span(hours: Hours, warnings: list[Notice]) -> tuple[int, int]:
 
 def _minute(text: str) -> int:
     if not (clock := _CLOCK.fullmatch(text.strip())):
-        raise _bad("hours", text, "a time such as 9:00AM")
+        raise _invalid_field("hours", text, "a time such as 9:00AM")
     return (int(clock[1]) % 12 + 12 * (clock[3].upper() == "P")) * 60 + int(clock[2])
 
 
-def _bad(field: str, value: str, wanted: str) -> InvalidRequest:
+def _invalid_field(field: str, value: str, wanted: str) -> InvalidRequest:
     return InvalidRequest(f"spec.timewindow.{field}: {value!r} is not {wanted}")

@@ -10,7 +10,7 @@ from fetcher.errors import InvalidRequest, UnsupportedChannel
 from fetcher.formats.objects import is_true
 from fetcher.formats.paths import relative_to
 from fetcher.plan.ocm import Channel, ObjectRef, PackageFilter, Subscription
-from fetcher.plan.supplied import Supplied
+from fetcher.plan.request_objects import RequestObjects
 
 
 @dataclass(frozen=True)
@@ -31,24 +31,24 @@ class ChannelTarget:
 
 
 def target_in(
-    channel: Channel, subscription: Subscription, supplied: Supplied, types: Collection[str]
+    channel: Channel, subscription: Subscription, objects: RequestObjects, types: Collection[str]
 ) -> ChannelTarget:
-    source = _source(channel, supplied, types)
+    source = _source(channel, objects, types)
     metadata = subscription.metadata
     if source.type == "helmrepo":
         selector, path = _chart_selector(subscription), ""
     elif source.type == "objectbucket":
-        path = _folder(metadata.at("bucket-path"))
+        path = _folder(metadata.annotation("bucket-path"))
         selector = Selector(prefix=path)
     else:
         selector = _git_selector(subscription)
         path = _folder(
-            metadata.at("github-path", "git-path") or _filter_path(subscription, supplied)
+            metadata.annotation("github-path", "git-path") or _filter_path(subscription, objects)
         )
     return ChannelTarget(channel.metadata.full_name, source, selector, path)
 
 
-def _source(channel: Channel, supplied: Supplied, types: Collection[str]) -> Source:
+def _source(channel: Channel, objects: RequestObjects, types: Collection[str]) -> Source:
     what, spec = f"Channel {channel.metadata.full_name}", channel.spec
     kind = _type(spec.type, what, types)
     url = spec.pathname.strip()
@@ -57,7 +57,7 @@ def _source(channel: Channel, supplied: Supplied, types: Collection[str]) -> Sou
 
     def keys_of(kind: str, field: str, ref: ObjectRef) -> dict[str, str]:
         full_name = f"{ref.namespace or channel.metadata.namespace}/{ref.name}"
-        return supplied.text(kind, full_name, f"{field} of {what}") if ref.name else {}
+        return objects.text(kind, full_name, f"{field} of {what}") if ref.name else {}
 
     stored = keys_of("Secret", "spec.secretRef", spec.secret_ref)
     secret = {key: value for key, value in stored.items() if value}
@@ -83,12 +83,12 @@ def _type(spelled: str, what: str, types: Collection[str]) -> str:
 
 
 def _git_selector(subscription: Subscription) -> Selector:
-    at = subscription.metadata.at
-    if commit := at("git-desired-commit"):
+    annotation = subscription.metadata.annotation
+    if commit := annotation("git-desired-commit"):
         return Selector(commit=commit)
-    if tag := at("git-tag"):
+    if tag := annotation("git-tag"):
         return Selector(tag=tag.removeprefix("refs/tags/"))
-    return Selector(branch=at("git-branch", "github-branch").removeprefix("refs/heads/"))
+    return Selector(branch=annotation("git-branch", "github-branch").removeprefix("refs/heads/"))
 
 
 def _chart_selector(subscription: Subscription) -> Selector:
@@ -106,12 +106,12 @@ def _chart_selector(subscription: Subscription) -> Selector:
     )
 
 
-def _filter_path(subscription: Subscription, supplied: Supplied) -> str:
+def _filter_path(subscription: Subscription, objects: RequestObjects) -> str:
     wanted = subscription.spec.package_filter
     if not wanted or not wanted.filter_ref.name:
         return ""
     full_name = f"{subscription.metadata.namespace}/{wanted.filter_ref.name}"
-    return supplied.text("ConfigMap", full_name, "spec.packageFilter.filterRef").get("path", "")
+    return objects.text("ConfigMap", full_name, "spec.packageFilter.filterRef").get("path", "")
 
 
 def _folder(path: str) -> str:

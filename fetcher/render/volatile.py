@@ -3,32 +3,95 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from fetcher.formats.objects import json_digest, pointer_to
 from fetcher.models import Notice, VolatileField
-from fetcher.render.calls import Calls
 from fetcher.render.job import Document, Render
 
 _POD_ANNOTATIONS = re.compile(r"/template/metadata/annotations(/|$)")
 _NAMED_FIELDS = 20
 
+_RANDOM = """randAlphaNum randAlpha randAscii randNumeric randBytes randInt shuffle uuidv4 bcrypt
+    htpasswd encryptAES genPrivateKey genCA genCAWithKey genSelfSignedCert genSelfSignedCertWithKey
+    genSignedCert genSignedCertWithKey"""
+_MAP_ORDER = "keys values"
+# Those that format a date fall back on the present when they are given no time.
+_CLOCK = "now ago date dateInZone date_in_zone htmlDate htmlDateInZone durationRound"
+_NAMES = "|".join(f"{_RANDOM} {_MAP_ORDER} {_CLOCK} lookup tpl".split())
+_CALL = re.compile(rf"(?<![\w.$])(?:{_NAMES})(?!\w)".encode())
+
+# Every part may end with the text, so that nothing unclosed makes the search quadratic.
+_QUOTED = rb"""/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*+"?|`[^`]*+`?|'\\?.'"""
+_ACTION = re.compile(rb"\{\{((?:[^}\"`'/]++|%b|(?!\}\}).)*+)" % _QUOTED, re.DOTALL)
+_LITERAL = re.compile(_QUOTED, re.DOTALL)
+_BRACES = re.compile(rb"\{\{(.*?)(?:\}\}|\Z)", re.DOTALL)
+_TEMPLATE = re.compile(r"(charts/[^/]+/)*templates/")
+
+
+@dataclass(frozen=True)
+class TemplateCalls:
+    names: frozenset[str] = frozenset()
+
+    @property
+    def can_differ(self) -> bool:
+        return bool(self.names - {"lookup", "tpl"})
+
+    @property
+    def reads_clock(self) -> bool:
+        return not self.names.isdisjoint(_CLOCK.split())
+
+    @property
+    def uses_lookup(self) -> bool:
+        return "lookup" in self.names
+
+
+def find_calls(files: Mapping[str, bytes], values: bytes) -> TemplateCalls:
+    """`files` is a chart with its subcharts unpacked; `values` is YAML or JSON."""
+    templates = {path: text for path, text in files.items() if _TEMPLATE.match(path)}
+    names = {name for text in templates.values() for name in _in_template(text)}
+    if b"tpl" in names:
+        others = (files[path] for path in files.keys() - templates if not path.endswith(".md"))
+        names.update(name for text in (values, *others) for name in _in_quoted_text(text))
+    return TemplateCalls(frozenset(name.decode() for name in names))
+
+
+def _in_template(text: bytes) -> Iterator[bytes]:
+    code = (_LITERAL.sub(_as_code, action) for action in _ACTION.findall(text))
+    yield from _CALL.findall(b" ".join(code))
+
+
+def _as_code(literal: re.Match[bytes]) -> bytes:
+    """A string may be a template for `tpl`. Other strings, and comments, call nothing."""
+    names = () if literal[0].startswith(b"/*") else _in_quoted_text(literal[0])
+    return b" %b " % b" ".join(names)
+
+
+def _in_quoted_text(text: bytes) -> list[bytes]:
+    actions = b" ".join(_BRACES.findall(text))
+    return _CALL.findall(re.sub(rb"\\[nrt]", b" ", actions))
+
 
 def mark_volatile(
-    render: Callable[[], Render], calls: Calls, fingerprint: str, unit: str, secret: bool = False
+    render: Callable[[], Render],
+    calls: TemplateCalls,
+    fingerprint: str,
+    unit: str,
+    secret: bool = False,
 ) -> Render:
     """The render, with its volatile fields and warnings. With `secret`, these name no content."""
     first = render()
-    if calls.vary:
-        if calls.clock:
+    if calls.can_differ:
+        if calls.reads_clock:
             time.sleep(1.01 - time.time() % 1)
         for document, twin in _pairs(first.documents, render().documents):
-            document.volatile = _fields(document, twin, calls.lookup)
+            document.volatile = _fields(document, twin, calls.uses_lookup)
             document.fingerprint = fingerprint if document.volatile else ""
     if volatile := [document for document in first.documents if document.volatile]:
         first.warnings.append(_volatile_warning(volatile, unit, secret))
-    if calls.lookup:
+    if calls.uses_lookup:
         first.warnings.append(_lookup_warning(unit))
     return first
 
@@ -78,14 +141,14 @@ def _differences(one: Any, other: Any, pointer: str) -> Iterator[str]:
     if isinstance(one, dict) and isinstance(other, dict) and one.keys() == other.keys():
         for key in sorted(one):
             yield from _differences(one[key], other[key], pointer_to(pointer, key))
-    elif isinstance(one, list) and isinstance(other, list) and _line_up(one, other):
+    elif isinstance(one, list) and isinstance(other, list) and _items_kept_order(one, other):
         for index, (item, twin) in enumerate(zip(one, other, strict=True)):
             yield from _differences(item, twin, pointer_to(pointer, index))
     else:
         yield pointer
 
 
-def _line_up(one: list[Any], other: list[Any]) -> bool:
+def _items_kept_order(one: list[Any], other: list[Any]) -> bool:
     """False if items moved: which places differ is then itself a matter of chance."""
     ours, theirs = ([_label(item) for item in items] for items in (one, other))
     if len(ours) != len(theirs):

@@ -43,7 +43,7 @@ CLUSTER_SCOPED = {CRD} | _kinds(
     }
 )
 
-_STAGES = (
+_APPLIED_FIRST = (
     {CRD, "Namespace."},
     _kinds({"": "ServiceAccount", _RBAC: "ClusterRole Role", "policy": "PodSecurityPolicy"}),
     _kinds({_RBAC: "ClusterRoleBinding RoleBinding"}),
@@ -59,7 +59,7 @@ _STAGES = (
     {"PersistentVolumeClaim."},
     {"Service."},
 )
-_LAST = _kinds(_ADMISSION)
+_APPLIED_LAST = _kinds(_ADMISSION)
 _BUILT_IN_GROUPS = {kind.partition(".")[2] for kind in CLUSTER_SCOPED} | {
     "apps",
     "autoscaling",
@@ -105,12 +105,12 @@ def is_built_in(group: str) -> bool:
 def apply_rank(manifest: Manifest) -> int:
     """The stages, then the other built-in kinds, custom resources, and what intercepts calls."""
     kind = kind_of(manifest)
-    for rank, stage in enumerate(_STAGES):
-        if kind in stage:
+    for rank, group in enumerate(_APPLIED_FIRST):
+        if kind in group:
             return rank
-    if kind in _LAST:
-        return len(_STAGES) + 2
-    return len(_STAGES) + (not is_built_in(group_of(manifest)))
+    if kind in _APPLIED_LAST:
+        return len(_APPLIED_FIRST) + 2
+    return len(_APPLIED_FIRST) + (not is_built_in(group_of(manifest)))
 
 
 def removed_in(manifest: Manifest, kube_version: str) -> str | None:

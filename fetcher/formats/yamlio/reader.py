@@ -62,13 +62,15 @@ def _json_stream(
     decoder = json.JSONDecoder(parse_float=number, parse_int=number, parse_constant=int)
     values, line, counted, end = [], 1, 0, 0
 
-    def tidy(value: Any, depth: int) -> Any:
+    def normalise(value: Any, depth: int) -> Any:
         if isinstance(value, dict | list):
             settings.check("max_yaml_depth", depth, f"{name}:{line}: the nesting")
         if isinstance(value, dict):
-            return {tidy(key, depth): tidy(item, depth + 1) for key, item in value.items()}
+            return {
+                normalise(key, depth): normalise(item, depth + 1) for key, item in value.items()
+            }
         if isinstance(value, list):
-            return [tidy(item, depth + 1) for item in value]
+            return [normalise(item, depth + 1) for item in value]
         if value == float("inf") or value == float("-inf") or _has_surrogate(value):
             raise ValueError
         return json_number(value) if type(value) in (int, float) else value
@@ -77,7 +79,7 @@ def _json_stream(
         while (start := _skip_blank(text, end)) < len(text):
             line, counted = line + text.count("\n", counted, start), start
             value, end = decoder.raw_decode(text, start)
-            values.append((line, tidy(value, 1)))
+            values.append((line, normalise(value, 1)))
     except (ValueError, OverflowError, RecursionError):
         return []
     return [(line, value) for line, value in values if value is not None]
@@ -93,7 +95,7 @@ def _skip_blank(text: str, position: int) -> int:
 
 
 @dataclass(slots=True)
-class _Open:
+class _OpenCollection:
     """A map or a list that is being read."""
 
     value: Any
@@ -110,7 +112,7 @@ class _Builder:
     def __init__(self, name: str, settings: Settings, keep_text: KeepText) -> None:
         self._name, self._settings, self._keep_text = name, settings, keep_text
         self._documents: list[tuple[int, Any]] = []
-        self._stack: list[_Open] = []
+        self._stack: list[_OpenCollection] = []
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._nodes = self._aliased_nodes = self._first_line = 0
 
@@ -168,7 +170,9 @@ class _Builder:
         is_map = isinstance(event, yaml.MappingStartEvent)
         keeps_text = self._keep_text == "all" or (self._keep_text == "labels" and self._at_labels())
         self._anchors.pop(event.anchor, None)
-        self._stack.append(_Open({} if is_map else [], event.anchor, keeps_text, self._nodes))
+        self._stack.append(
+            _OpenCollection({} if is_map else [], event.anchor, keeps_text, self._nodes)
+        )
         self._nodes += 1
 
     def _at_labels(self) -> bool:

@@ -6,8 +6,6 @@ from fetcher.errors import InvalidRequest, RenderFailed
 from fetcher.models import Cluster, ReleaseInfo
 from fetcher.plan.packages import Release
 from fetcher.render.budget import Budget
-from fetcher.render.calls import calls_of
-from fetcher.render.complaint import complaint
 from fetcher.render.helm.archive import pack
 from fetcher.render.helm.chart import Chart, load_chart
 from fetcher.render.helm.failures import without_values
@@ -15,8 +13,8 @@ from fetcher.render.helm.output import OutputReader
 from fetcher.render.helm.schema import SKIP_HINT, check_schemas
 from fetcher.render.helm.values import merged_values
 from fetcher.render.job import Job, Render, cache_key, fingerprint_of
-from fetcher.render.sandbox.tools import Tool, Tools
-from fetcher.render.volatile import mark_volatile
+from fetcher.render.sandbox.tools import Tool, Tools, failure_message
+from fetcher.render.volatile import find_calls, mark_volatile
 from fetcher.sources.reader import TrackedReader
 
 _ARCHIVE = "chart.tgz"
@@ -63,21 +61,21 @@ class _Template:
     def __call__(self) -> Render:
         if not self.release.skip_schema:
             check_schemas(self.chart.files, self.path, SKIP_HINT)
-        calls = calls_of(self.chart.files, self.values)
+        calls = find_calls(self.chart.files, self.values)
         unit = f"the chart {self.chart.name}"
-        return mark_volatile(self._once, calls, self.fingerprint, unit, self.release.secret)
+        return mark_volatile(self._render_once, calls, self.fingerprint, unit, self.release.secret)
 
-    def _once(self) -> Render:
+    def _render_once(self) -> Render:
         files, secret = self.chart.files, self.release.secret
         withhold = secret and not self.tools.reveal_secrets
-        outcome = self.tools.run(self.helm, self.arguments, {_ARCHIVE: pack(files)}, self.values)
-        if not outcome.ok:
-            said = complaint(outcome.errors)
+        result = self.tools.run(self.helm, self.arguments, {_ARCHIVE: pack(files)}, self.values)
+        if not result.ok:
+            message = failure_message(result.errors)
             raise RenderFailed(
-                without_values(said, self.path, files)
+                without_values(message, self.path, files)
                 if withhold
-                else f"helm cannot render {self.path or self.chart.name}: {said}"
+                else f"helm cannot render {self.path or self.chart.name}: {message}"
             )
         release = ReleaseInfo(name=self.release.name, namespace=self.release.namespace)
         reader = OutputReader(self.path, files, release, self.tools.settings, secret, withhold)
-        return reader.read(outcome.output)
+        return reader.read(result.output)

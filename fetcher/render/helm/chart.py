@@ -9,7 +9,7 @@ from fetcher.formats.paths import join, relative_to
 from fetcher.render.budget import Budget
 from fetcher.render.helm.archive import unpack
 from fetcher.render.helm.ignore import HelmIgnore
-from fetcher.render.helm.metadata import Dependency, Metadata
+from fetcher.render.helm.metadata import ChartMetadata, Dependency
 from fetcher.sources.reader import TrackedReader
 
 # Helm passes over what begins with a dot or an underscore in charts/.
@@ -17,18 +17,18 @@ _PACKED = re.compile(r"((?:charts/[^/._][^/]*/)*charts)/([^/._][^/]*)\.tgz")
 _SUBCHART = re.compile(r"(charts/[^/._][^/]*)/Chart\.yaml")
 _REPOSITORY = re.compile(r"(https?|oci)://", re.IGNORECASE)
 
-Files = dict[str, bytes]
+ChartFiles = dict[str, bytes]
 
 
 @dataclass(frozen=True)
 class Chart:
     name: str
     version: str
-    files: Files = field(repr=False)
+    files: ChartFiles = field(repr=False)
 
 
 @dataclass(frozen=True)
-class _Place:
+class _ChartLocation:
     reader: TrackedReader
     folder: str
     shown: str
@@ -39,7 +39,7 @@ class _Place:
 
 
 def load_chart(reader: TrackedReader, folder: str, budget: Budget) -> Chart:
-    return _load((_Place(reader, reader.real_path(folder), folder),), budget)
+    return _load((_ChartLocation(reader, reader.real_path(folder), folder),), budget)
 
 
 def repository_reader(reader: TrackedReader, wanted: Dependency, named_in: str) -> TrackedReader:
@@ -55,10 +55,10 @@ def repository_reader(reader: TrackedReader, wanted: Dependency, named_in: str) 
     return reader.remote("helmrepo", wanted.repository, selector)
 
 
-def _load(chain: tuple[_Place, ...], budget: Budget) -> Chart:
-    place = chain[-1]
-    files = _own_files(place, budget)
-    metadata = Metadata(files, place.shown, budget.settings)
+def _load(chain: tuple[_ChartLocation, ...], budget: Budget) -> Chart:
+    location = chain[-1]
+    files = _own_files(location, budget)
+    metadata = ChartMetadata(files, location.shown, budget.settings)
     about = metadata.document("Chart.yaml")
     wanted = metadata.dependencies("requirements.yaml", "Chart.yaml") or []
     vendored = _vendored(metadata) if wanted else set()
@@ -72,21 +72,21 @@ def _load(chain: tuple[_Place, ...], budget: Budget) -> Chart:
     return Chart(name, version, files)
 
 
-def _own_files(place: _Place, budget: Budget) -> Files:
-    reader, rules = place.reader, join(place.folder, ".helmignore")
-    if reader.kind(join(place.folder, "Chart.yaml")) != "file":
-        raise RenderFailed(f"{place.shown or '.'} is no chart: it has no Chart.yaml")
+def _own_files(location: _ChartLocation, budget: Budget) -> ChartFiles:
+    reader, rules = location.reader, join(location.folder, ".helmignore")
+    if reader.kind(join(location.folder, "Chart.yaml")) != "file":
+        raise RenderFailed(f"{location.shown or '.'} is no chart: it has no Chart.yaml")
     content = reader.read(rules) if reader.kind(rules) == "file" else b""
-    files = reader.files(place.folder, HelmIgnore(content, rules).ignores)
+    files = reader.files(location.folder, HelmIgnore(content, rules).ignores)
     # In an archive, helm would take it for a folder's end, and so find files that were not checked.
     if odd := next((path for path in files if "\\" in path), None):
-        raise RenderFailed(f"{join(place.shown, odd)} has a backslash in its name; rename it")
+        raise RenderFailed(f"{join(location.shown, odd)} has a backslash in its name; rename it")
     budget.spend(sum(map(len, files.values())), len(files))
-    _unpack_subcharts(files, place.shown, budget)
+    _unpack_subcharts(files, location.shown, budget)
     return files
 
 
-def _unpack_subcharts(files: Files, shown: str, budget: Budget) -> None:
+def _unpack_subcharts(files: ChartFiles, shown: str, budget: Budget) -> None:
     """So that what is checked here, and nothing else, is what helm gets."""
     while packed := [found for path in files if (found := _PACKED.fullmatch(path))]:
         subcharts = []
@@ -98,7 +98,7 @@ def _unpack_subcharts(files: Files, shown: str, budget: Budget) -> None:
         _add(files, subcharts)
 
 
-def _add(files: Files, subcharts: list[tuple[str, str, Files]]) -> None:
+def _add(files: ChartFiles, subcharts: list[tuple[str, str, ChartFiles]]) -> None:
     """Each is given with the charts/ folder that it belongs in, and a name."""
     for parent, name, subchart in subcharts:
         # Helm names a subchart after its Chart.yaml: any folder that it reads as one will do.
@@ -108,30 +108,36 @@ def _add(files: Files, subcharts: list[tuple[str, str, Files]]) -> None:
         files.update({f"{folder}/{path}": content for path, content in subchart.items()})
 
 
-def _vendored(metadata: Metadata) -> set[str]:
+def _vendored(metadata: ChartMetadata) -> set[str]:
     paths = filter(_SUBCHART.fullmatch, metadata.files)
     return {str(metadata.document(path).get("name")) for path in paths}
 
 
 def _dependency(
-    chain: tuple[_Place, ...], metadata: Metadata, wanted: Dependency, index: int, budget: Budget
+    chain: tuple[_ChartLocation, ...],
+    metadata: ChartMetadata,
+    wanted: Dependency,
+    index: int,
+    budget: Budget,
 ) -> Chart:
-    place = _locate(chain[-1], metadata, wanted, index)
-    route = " -> ".join(step.shown or "." for step in (*chain, place))
-    if any(step.identity == place.identity for step in chain):
-        raise RenderFailed(f"the charts' dependencies form a cycle: {route}")
-    budget.settings.check("max_nesting", len(chain), f"the nesting of dependencies ({route})")
-    chart = _load((*chain, place), budget)
-    local = place.reader is chain[-1].reader
+    location = _locate(chain[-1], metadata, wanted, index)
+    trail = " -> ".join(step.shown or "." for step in (*chain, location))
+    if any(step.identity == location.identity for step in chain):
+        raise RenderFailed(f"the charts' dependencies form a cycle: {trail}")
+    budget.settings.check("max_nesting", len(chain), f"the nesting of dependencies ({trail})")
+    chart = _load((*chain, location), budget)
+    local = location.reader is chain[-1].reader
     if chart.name != wanted.name or (local and not wanted.accepts(chart.version)):
         raise RenderFailed(
             f"{join(metadata.folder, 'Chart.yaml')} asks for {wanted.name} {wanted.version}, "
-            f"but {place.shown or '.'} is {chart.name} {chart.version}"
+            f"but {location.shown or '.'} is {chart.name} {chart.version}"
         )
     return chart
 
 
-def _locate(parent: _Place, metadata: Metadata, wanted: Dependency, index: int) -> _Place:
+def _locate(
+    parent: _ChartLocation, metadata: ChartMetadata, wanted: Dependency, index: int
+) -> _ChartLocation:
     named_in, reader = join(parent.shown, "Chart.yaml"), parent.reader
     if not wanted.repository:
         raise RenderFailed(
@@ -140,9 +146,9 @@ def _locate(parent: _Place, metadata: Metadata, wanted: Dependency, index: int) 
     if not wanted.repository.startswith("file://"):
         wanted = metadata.locked(wanted, index) if _REPOSITORY.match(wanted.repository) else wanted
         remote = repository_reader(reader, wanted, named_in)
-        return _Place(remote, "", join(str(remote.source).rstrip("/"), wanted.name))
+        return _ChartLocation(remote, "", join(str(remote.source).rstrip("/"), wanted.name))
     folder = relative_to(parent.folder, wanted.repository.removeprefix("file://"))
     if folder is None or reader.kind(folder) != "folder":
         fault = "leaves the source" if folder is None else "is no folder of the source"
         raise RenderFailed(f"{named_in}: the repository {wanted.repository!r} {fault}")
-    return _Place(reader, reader.real_path(folder), folder)
+    return _ChartLocation(reader, reader.real_path(folder), folder)

@@ -30,10 +30,10 @@ _PLACE = re.compile(
 )
 
 
-def without_values(complaint: str, folder: str, files: Iterable[str]) -> str:
+def without_values(message: str, folder: str, files: Iterable[str]) -> str:
     """The template, the line and the class of error."""
-    kind = next((text for start, text in _CLASSES if re.match(start, complaint)), "helm failed")
-    place = _PLACE.match(complaint)
+    kind = next((text for start, text in _CLASSES if re.match(start, message)), "helm failed")
+    place = _PLACE.match(message)
     where = folder or "the chart"
     if place and any(path.endswith(place["template"]) for path in files):
         where = join(folder, place["path"])

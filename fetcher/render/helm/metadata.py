@@ -28,7 +28,7 @@ class Dependency:
 
 
 @dataclass(frozen=True)
-class Metadata:
+class ChartMetadata:
     files: Mapping[str, bytes]
     folder: str
     """For messages."""
@@ -53,15 +53,15 @@ class Metadata:
             return [Dependency(*(str(e.get(f) or "").strip() for f in fields)) for e in entries]
         return None
 
-    def locked(self, wanted: Dependency, place: int) -> Dependency:
+    def locked(self, wanted: Dependency, index: int) -> Dependency:
         """The dependency at this place in the list, at the version that the lock file has."""
         lock = self.dependencies("Chart.lock", "requirements.lock")
         if lock is None:
             return wanted
         # Helm writes the lock in the same order, which tells two aliases of one chart apart.
-        for entry in (*lock[place : place + 1], *lock):
-            same_place = entry.repository.rstrip("/") == wanted.repository.rstrip("/")
-            if entry.name == wanted.name and same_place and wanted.accepts(entry.version):
+        for entry in (*lock[index : index + 1], *lock):
+            same_repository = entry.repository.rstrip("/") == wanted.repository.rstrip("/")
+            if entry.name == wanted.name and same_repository and wanted.accepts(entry.version):
                 return replace(wanted, version=entry.version)
         name = "Chart.lock" if "Chart.lock" in self.files else "requirements.lock"
         raise RenderFailed(

@@ -59,23 +59,25 @@ def _outside_references(schema: Any) -> Iterator[str]:
 
 def _bundled(schema: Any) -> set[str]:
     """The URLs that the file itself answers to: its own, and those of its definitions."""
-    if not _names_itself(schema):
+    if not _honours_id(schema):
         return set()
     base = _base(schema, _OWN_URL)
-    definitions = schema.get("definitions" if _is_old(schema) else "$defs")
+    definitions = schema.get("definitions" if _is_draft_7_or_older(schema) else "$defs")
     parts = definitions.values() if isinstance(definitions, dict) else ()
-    return {base} | {_base(part, base) for part in parts if _names_itself(part, _is_old(schema))}
+    return {base} | {
+        _base(part, base) for part in parts if _honours_id(part, _is_draft_7_or_older(schema))
+    }
 
 
-def _is_old(schema: dict[str, Any]) -> bool:
+def _is_draft_7_or_older(schema: dict[str, Any]) -> bool:
     return "draft-0" in str(schema.get("$schema"))
 
 
-def _names_itself(schema: Any, within_old: bool = False) -> bool:
+def _honours_id(schema: Any, within_old: bool = False) -> bool:
     """Draft 4 has no `$id`, and up to draft 7 one next to a `$ref` is ignored."""
     if not isinstance(schema, dict) or "draft-04" in str(schema.get("$schema")):
         return False
-    return "$ref" not in schema or not (within_old or _is_old(schema))
+    return "$ref" not in schema or not (within_old or _is_draft_7_or_older(schema))
 
 
 def _base(node: dict[str, Any], outer: str) -> str:

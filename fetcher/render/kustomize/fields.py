@@ -47,7 +47,7 @@ def rewrite(node: Any, field: str, change: Callable[[str], str]) -> None:
             node[key] = change(node[key])
 
 
-def take(node: dict[str, Any], name: str) -> Any:
+def pop_field(node: dict[str, Any], name: str) -> Any:
     """Remove a field in all its spellings, and give its value."""
     values = [node.pop(key) for key in sorted(_keys(node, name))]
     return values[-1] if values else None

@@ -14,9 +14,9 @@ def read_configs(owner: Folder, content: bytes, name: str) -> list[dict[str, Any
     configs = list(_flattened(_as_yaml_1_2(typed, texts)))
     for config in configs:
         if not isinstance(config, dict) or not isinstance(config.get("kind"), str):
-            raise owner.fault(f"{name} holds a document that is no plugin config")
+            raise owner.error(f"{name} holds a document that is no plugin config")
         if config.get("apiVersion") != "builtin":
-            raise owner.fault(
+            raise owner.error(
                 f"{name} asks for the plugin {config['kind']} ({config.get('apiVersion')}), and "
                 "exec and container plugins never run here; commit the plugin's output instead"
             )

@@ -12,11 +12,11 @@ from fetcher.render.budget import Budget
 from fetcher.render.kustomize.remotes import GitFolder
 from fetcher.sources.reader import TrackedReader
 
-OWN = "_source"
+SOURCE_ROOT = "_source"
 COPIES = "_copies"
 """In a kustomization's folder: what it names elsewhere, since kustomize reads no file outside."""
 
-_STAGED_NAME = re.compile(rf"(?<![\w.-])(?:\.\.?/)*(_remote-\d+|{OWN})\b(/?)")
+_STAGED_NAME = re.compile(rf"(?<![\w.-])(?:\.\.?/)*(_remote-\d+|{SOURCE_ROOT})\b(/?)")
 _COPY_NAME = re.compile(rf"(?:[^\s'\"]*/)?{COPIES}/(?:charts/)?(\d+)(?:/file)?")
 _ORIGIN_ANNOTATIONS = ("config.kubernetes.io/origin", "alpha.config.kubernetes.io/transformations")
 _ORIGIN_LINE = re.compile(r"^(- |  |)(path|configuredIn): (.+)$", re.MULTILINE)
@@ -27,7 +27,7 @@ class Folder:
     """A kustomization's folder, with its links resolved."""
 
     reader: TrackedReader
-    top: str
+    root: str
     """Where its repository is staged."""
     path: str
     shown: str
@@ -35,21 +35,21 @@ class Folder:
 
     @property
     def staged(self) -> str:
-        return join(self.top, self.path).rstrip("/")
+        return join(self.root, self.path).rstrip("/")
 
-    def fault(self, text: str) -> RenderFailed:
+    def error(self, text: str) -> RenderFailed:
         return RenderFailed(f"the kustomization {self.shown}: {text}")
 
     def locate(self, reference: str) -> str:
         """The path in the repository of what it names."""
         path = relative_to(self.path, reference)
         if path is None:
-            raise self.fault(f"{reference!r} leaves its repository; use a path within it, or a URL")
+            raise self.error(f"{reference!r} leaves its repository; use a path within it, or a URL")
         return path
 
 
 @dataclass
-class Stage:
+class Staging:
     """Names are numbered in the order of their use, so none derives from a URL's secrets."""
 
     budget: Budget
@@ -61,9 +61,11 @@ class Stage:
         path = join(folder.staged, name)
         self.budget.spend(len(content))
         if self.files.setdefault(path, content) != content:
-            raise folder.fault(f"{self.plain(path)} is used in two ways that conflict; copy it")
+            raise folder.error(
+                f"{self.with_user_names(path)} is used in two ways that conflict; copy it"
+            )
 
-    def top_for(self, remote: GitFolder) -> str:
+    def root_for(self, remote: GitFolder) -> str:
         return self._remotes.setdefault(remote, f"_remote-{len(self._remotes)}")
 
     def number_for(self, reference: str, variant: object) -> int:
@@ -75,11 +77,11 @@ class Stage:
         remotes = [[without_secrets(remote.url), remote.ref] for remote in self._remotes]
         return [remotes, [shown_reference(reference) for reference, _ in self._copies]]
 
-    def plain(self, text: str) -> str:
+    def with_user_names(self, text: str) -> str:
         """A message of kustomize's, in the user's own names."""
-        tops = {top: f"{without_secrets(remote.url)}//" for remote, top in self._remotes.items()}
+        roots = {root: f"{without_secrets(remote.url)}//" for remote, root in self._remotes.items()}
         text = _COPY_NAME.sub(self._original, text)
-        return _STAGED_NAME.sub(lambda found: tops.get(found[1], "" if found[2] else "."), text)
+        return _STAGED_NAME.sub(lambda found: roots.get(found[1], "" if found[2] else "."), text)
 
     def restore_origins(self, manifest: Manifest, unit: Folder) -> None:
         """Have `buildMetadata` annotations say what they would with kustomize's own fetching."""
@@ -100,8 +102,8 @@ class Stage:
             if "://" in original:
                 return f"{lead}{key}: {original}"
             path = posixpath.normpath(posixpath.join(path.rpartition(COPIES)[0], original))
-        top, _, inner = posixpath.normpath(join(unit.staged, path)).partition("/")
-        remote = next((remote for remote, name in self._remotes.items() if name == top), None)
+        root, _, inner = posixpath.normpath(join(unit.staged, path)).partition("/")
+        remote = next((remote for remote, name in self._remotes.items() if name == root), None)
         if remote is None:
             return f"{lead}{key}: {path}"
         where = [f"repo: {without_secrets(remote.url)}", *[f"ref: {remote.ref}"] * bool(remote.ref)]

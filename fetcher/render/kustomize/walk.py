@@ -13,12 +13,12 @@ from fetcher.formats import gojson, yamlio
 from fetcher.formats.paths import join, relative_to
 from fetcher.formats.urls import without_secrets
 from fetcher.render.kustomize import fields, files, remotes
-from fetcher.render.kustomize.charts import Charts
+from fetcher.render.kustomize.charts import ChartStager
 from fetcher.render.kustomize.plugins import read_configs
-from fetcher.render.kustomize.staging import Folder, Stage, shown_reference
+from fetcher.render.kustomize.staging import Folder, Staging, shown_reference
 
 _MAX_LOCAL_DEPTH = 50
-_ONLY_GATHERS = {"apiversion", "kind", "metadata", "resources", "bases"}
+_NON_TRANSFORMING_KEYS = {"apiversion", "kind", "metadata", "resources", "bases"}
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class _Step:
 
 @dataclass
 class Walk:
-    stage: Stage
-    charts: Charts
+    staging: Staging
+    charts: ChartStager
     network_is_blocked: bool
     _seen: set[tuple[str, str | None]] = field(default_factory=set)
 
@@ -46,17 +46,17 @@ class Walk:
         folder = step.folder
         name, kustomization = _read_kustomization(folder)
         kustomization.update(overrides)
-        changing = {key.casefold() for key in kustomization} - _ONLY_GATHERS
+        changing = {key.casefold() for key in kustomization} - _NON_TRANSFORMING_KEYS
         if step.plugins_of and changing and not self.network_is_blocked:
             # A patch could put a URL into a config after it has been checked.
-            raise folder.fault(
+            raise folder.error(
                 "it changes plugin configs, which is allowed only where Landlock keeps kustomize "
                 "off the network; write the configs out in full"
             )
         self._follow(step, kustomization, fields.KUSTOMIZATION)
         self.charts.add_all(folder, kustomization)
         # As JSON, so that kustomize cannot read it in any other way than it was read here.
-        self.stage.put(folder, name, gojson.encode(kustomization))
+        self.staging.put(folder, name, gojson.encode(kustomization))
 
     def _follow(self, step: _Step, node: dict[str, Any], uses: Mapping[str, fields.Use]) -> None:
         for name, use in uses.items():
@@ -68,7 +68,7 @@ class Walk:
             case "resource":
                 return self._resource(step, reference)
             case "component" if _local_kind(step.folder, reference) == "file":
-                raise step.folder.fault(f"the component {reference!r} must be a folder")
+                raise step.folder.error(f"the component {reference!r} must be a folder")
             case "component":
                 return self._base(step, reference)
             case "plugin" if fields.is_inline(reference):
@@ -79,20 +79,20 @@ class Walk:
             case "patch" if fields.is_inline(reference):
                 return reference
             case "data":
-                return files.place_data(self.stage, step.folder, reference)
+                return files.add_data(self.staging, step.folder, reference)
             case "keyed data":
-                return files.place_keyed_data(self.stage, step.folder, reference)
-        return files.place_yaml(self.stage, step.folder, reference)
+                return files.add_keyed_data(self.staging, step.folder, reference)
+        return files.add_yaml(self.staging, step.folder, reference)
 
     def _resource(self, step: _Step, reference: str) -> str:
         folder = step.folder
         if not remotes.names_file(reference) and _local_kind(folder, reference) != "file":
             return self._base(step, reference)
         if step.plugins_of is None:
-            return files.place_yaml(self.stage, folder, reference)
+            return files.add_yaml(self.staging, folder, reference)
         content, name = files.read(folder, reference), files.name_of(folder, reference)
         configs = self._configs(step.plugins_of, content, name)
-        return files.place(self.stage, folder, reference, configs, changed=configs != content)
+        return files.add(self.staging, folder, reference, configs, changed=configs != content)
 
     def _base(self, step: _Step, reference: str) -> str:
         base = self._locate(step.folder, reference)
@@ -112,10 +112,10 @@ class Walk:
         remote = remotes.git_folder(reference)
         if remote is None:
             if "://" in reference:
-                raise parent.fault(
+                raise parent.error(
                     f"{shown_reference(reference)!r} is no http, https or ssh Git URL"
                 )
-            raise parent.fault(
+            raise parent.error(
                 f"{reference!r} is not there: it would be {parent.locate(reference)!r}"
             )
         shown = f"{without_secrets(remote.url)}//{remote.path}"
@@ -127,8 +127,10 @@ class Walk:
         inner = relative_to("", remote.path)
         if inner is None or reader.kind(inner) != "folder":
             fault = "leaves its repository" if inner is None else "is no folder of that repository"
-            raise parent.fault(f"{shown} {fault}")
-        return Folder(reader, self.stage.top_for(remote), reader.real_path(inner), shown, nesting)
+            raise parent.error(f"{shown} {fault}")
+        return Folder(
+            reader, self.staging.root_for(remote), reader.real_path(inner), shown, nesting
+        )
 
     def _configs(self, owner: Folder, content: bytes, name: str) -> bytes:
         """Plugin configs with their paths staged."""
@@ -147,11 +149,11 @@ def _read_kustomization(folder: Folder) -> tuple[str, dict[str, Any]]:
     reader = folder.reader
     names = [n for n in files.KUSTOMIZATION_NAMES if reader.kind(join(folder.path, n)) == "file"]
     if len(names) != 1:
-        raise folder.fault(f"it needs exactly one of {', '.join(files.KUSTOMIZATION_NAMES)}")
+        raise folder.error(f"it needs exactly one of {', '.join(files.KUSTOMIZATION_NAMES)}")
     path = join(folder.path, names[0])
     documents = yamlio.load_all(reader.read(path), _shown(folder, path), reader.settings) or [{}]
     if not isinstance(documents[0], dict):
-        raise folder.fault(f"{names[0]} must be a map")
+        raise folder.error(f"{names[0]} must be a map")
     return names[0], documents[0]
 
 
@@ -166,7 +168,7 @@ def _local_kind(folder: Folder, reference: str) -> str | None:
 
 def _check_chain(chain: tuple[Folder, ...]) -> None:
     if any(folder.staged == chain[-1].staged for folder in chain[:-1]):
-        route = " -> ".join(folder.shown for folder in chain)
-        raise chain[0].fault(f"its bases form a cycle: {route}")
+        trail = " -> ".join(folder.shown for folder in chain)
+        raise chain[0].error(f"its bases form a cycle: {trail}")
     if len(chain) > _MAX_LOCAL_DEPTH:
         raise LimitExceeded(f"the bases of {chain[0].shown} are over {_MAX_LOCAL_DEPTH} deep")

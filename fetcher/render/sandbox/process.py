@@ -27,7 +27,7 @@ _OUT_OF_MEMORY = re.compile(
     r"(fatal error|runtime): .{0,40}(out of memory|cannot allocate memory)"
     r"|runtime/cgo: (pthread_create failed|malloc failed)",
 )
-_DISTURBED = re.compile(
+_SYSTEM_FAULT = re.compile(
     r"SIG[A-Z]+: .{0,40}\nPC=0x|runtime: failed to create new OS thread|^Error: context canceled$"
     r"|: (no space left on device|disk quota exceeded|too many open files( in system)?)'*$"
     r"|installed\?\): (signal: |fork/exec \S+ resource temporarily)",
@@ -49,7 +49,7 @@ class Command:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ToolResult:
     ok: bool
     output: bytes = field(repr=False)
     errors: str = field(repr=False)
@@ -59,24 +59,24 @@ class Runner:
     def __init__(self, settings: Settings) -> None:
         self._landlock = Landlock() if settings.landlock else None
         self._running: set[Child] = set()
-        self._turn = threading.Semaphore(settings.max_renders)
+        self._slots = threading.Semaphore(settings.max_renders)
         self._closed = False
 
     @property
     def blocks_tcp(self) -> bool:
         return self._landlock is not None and self._landlock.blocks_tcp
 
-    def run(self, command: Command) -> Outcome:
+    def run(self, command: Command) -> ToolResult:
         """Only what the content is to blame for is an Outcome that is not `ok`."""
         try:
-            with self._turn, self._started(command) as child, _lifeline(child):
+            with self._slots, self._started(command) as child, _kill_with_parent(child):
                 output, errors = _communicate(child, command)
         except OSError as error:
             raise _not_started(command.name, error) from error
         text = errors.decode(errors="replace")
         if child.returncode:
             _raise_if_out_of_resources(command, child.returncode, text)
-        return Outcome(child.returncode == 0, output, text.replace(f"{command.folder}/", ""))
+        return ToolResult(child.returncode == 0, output, text.replace(f"{command.folder}/", ""))
 
     def close(self) -> None:
         self._closed = True
@@ -139,7 +139,7 @@ def _kill(child: Child) -> None:
 
 
 @contextmanager
-def _lifeline(child: Child) -> Iterator[None]:
+def _kill_with_parent(child: Child) -> Iterator[None]:
     """A pipe that has the kernel kill the child's group when it closes, as on `kill -9` of us."""
     ends = os.pipe()
     try:
@@ -214,7 +214,7 @@ def _raise_if_out_of_resources(command: Command, status: int, errors: str) -> No
     if _OUT_OF_MEMORY.search(errors) or status == -signal.SIGSEGV:
         limit = command.limits.named("render_memory_bytes")
         raise LimitExceeded(f"the memory of {command.name} is over the limit {limit}")
-    if status < 0 or _DISTURBED.search(errors):
+    if status < 0 or _SYSTEM_FAULT.search(errors):
         raise Overloaded(
             f"{command.name} was stopped from outside, or ran out of disk or threads; try again",
             retry_after=1,

@@ -1,6 +1,7 @@
 """Finds helm and kustomize, tells their versions apart, and runs them."""
 
 import os
+import re
 import shutil
 import threading
 from collections.abc import Mapping, Sequence
@@ -10,11 +11,11 @@ from typing import Literal
 
 from fetcher.errors import FetcherError, RenderFailed
 from fetcher.render.sandbox import landlock
-from fetcher.render.sandbox.process import Command, Outcome, Runner
-from fetcher.render.sandbox.workfolder import sweep, work_folder
+from fetcher.render.sandbox.process import Command, Runner, ToolResult
+from fetcher.render.sandbox.workfolder import remove_orphaned_folders, work_folder
 from fetcher.settings import GIB, Settings
 
-Name = Literal["helm", "kustomize"]
+ToolName = Literal["helm", "kustomize"]
 
 _ALWAYS = {"/dev/null": landlock.WRITE_FILE, "/usr/share/zoneinfo": landlock.READ_FOLDER}
 _LIBRARIES = {
@@ -23,10 +24,26 @@ _LIBRARIES = {
 }
 _PROGRAMS = dict.fromkeys(("/bin", "/usr/bin", "/usr/local/bin"), landlock.EXECUTE)
 
+_MAX_CHARACTERS = 2000
+_CRASH = re.compile(
+    r"(fatal error|panic): .{0,300}(?=\n(.{0,300}\n){1,4}(goroutine \d|runtime stack:))"
+)
+_NOISE = re.compile(
+    r"Use --debug flag to render out invalid YAML"
+    # kustomize repeats helm's command line, which is all temporary paths.
+    r"| ?: unable to run: '.*?installed\?\): exit status \d+"
+    r"|kustomize-helm-\d+/"
+)
+# Of a chart in a folder, helm would say which file it is.
+_VAGUE_ARCHIVE_ERROR = "unable to load chart archive"
+_ARCHIVE_HINT = (
+    "helm takes no file over 5 MiB, none whose name begins with `..`, and 100 MiB in all"
+)
+
 
 @dataclass(frozen=True)
 class Tool:
-    name: Name
+    name: ToolName
     path: str
     identity: str
     """Its version, as it prints it."""
@@ -49,7 +66,7 @@ class Tools:
 
     def warm(self) -> None:
         """Clear up after dead processes, and spare the first request the look at the versions."""
-        sweep()
+        remove_orphaned_folders()
         for name in ("helm", "kustomize"):
             with suppress(FetcherError):
                 self.find(name)
@@ -58,7 +75,7 @@ class Tools:
         """Kill what runs, and whatever starts later."""
         self._runner.close()
 
-    def find(self, name: Name) -> Tool:
+    def find(self, name: ToolName) -> Tool:
         """Looks every time, so a tool may be installed or replaced while the service runs."""
         try:
             path = os.path.abspath(self._locate(name))
@@ -79,7 +96,7 @@ class Tools:
         stdin: bytes = b"",
         calling: Tool | None = None,
         limits: Settings | None = None,
-    ) -> Outcome:
+    ) -> ToolResult:
         """Run it in a folder of these files. Only to call another tool may it write there."""
         with work_folder(files) as folder:
             rights = landlock.WRITE_FOLDER if calling else landlock.READ_FOLDER
@@ -87,7 +104,7 @@ class Tools:
             line, limits = [tool.path, *arguments], limits or self.settings
             return self._runner.run(Command(tool.name, line, folder, allowed, limits, stdin))
 
-    def _locate(self, name: Name) -> str:
+    def _locate(self, name: ToolName) -> str:
         chosen: str | None = getattr(self.settings, name)
         fetched = str(self.settings.tools_dir / "bin" / name)
         if path := shutil.which(chosen) if chosen else shutil.which(name) or shutil.which(fetched):
@@ -99,19 +116,31 @@ class Tools:
             + f"; run `channel-fetcher tools install`, or set {setting} to a {name} binary"
         )
 
-    def _identify(self, name: Name, path: str) -> Tool:
+    def _identify(self, name: ToolName, path: str) -> Tool:
         # Tight limits are meant for content, and must not make the tool itself look broken.
-        roomy = {"render_seconds": 60, "render_memory_bytes": GIB, "max_result_bytes": GIB}
-        limits = self.settings.model_copy(update=roomy)
+        generous = {"render_seconds": 60, "render_memory_bytes": GIB, "max_result_bytes": GIB}
+        limits = self.settings.model_copy(update=generous)
         arguments = ["version", "--short"] if name == "helm" else ["version"]
         alone = _ALWAYS | {path: landlock.EXECUTE}
         # A static binary needs only itself. Others need libraries, and a script needs programs.
         for needs in (alone, alone | _LIBRARIES, alone | _LIBRARIES | _PROGRAMS):
             with suppress(RenderFailed):
-                outcome = self.run(Tool(name, path, "", needs), arguments, {}, limits=limits)
-                if outcome.ok and (version := outcome.output.decode(errors="replace").strip()):
+                result = self.run(Tool(name, path, "", needs), arguments, {}, limits=limits)
+                if result.ok and (version := result.output.decode(errors="replace").strip()):
                     return Tool(name, path, version, needs)
         raise RenderFailed(
             f"{path} does not run on its own; set FETCHER_{name.upper()} to the {name} binary "
             "itself, not a shim, or run `channel-fetcher tools install`"
         )
+
+
+def failure_message(errors: str) -> str:
+    if crash := _CRASH.search(errors):
+        return f"it crashed with {crash[0]}"
+    start = re.search(r"^Error: ", errors, re.MULTILINE)  # Warnings come before it.
+    words = errors[start.end() if start else 0 :].split()
+    text = _NOISE.sub("", " ".join(words)).strip()
+    if text == _VAGUE_ARCHIVE_ERROR:
+        return f"{text}; {_ARCHIVE_HINT}"
+    half = _MAX_CHARACTERS // 2
+    return text if len(text) <= 2 * half else f"{text[:half]} ... {text[-half:]}"

@@ -13,7 +13,7 @@ from pathlib import Path
 from fetcher.errors import Overloaded, RenderFailed
 
 _PREFIX = "channel-fetcher-render-"
-_FAULTS_OF_THE_NAME = (errno.ENAMETOOLONG, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.EILSEQ)
+_BAD_NAME_ERRORS = (errno.ENAMETOOLONG, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.EILSEQ)
 
 
 @contextmanager
@@ -33,7 +33,7 @@ def work_folder(files: Mapping[str, bytes]) -> Iterator[str]:
         yield folder
 
 
-def sweep() -> None:
+def remove_orphaned_folders() -> None:
     """Remove the folders of processes that died during a render."""
     with suppress(OSError):
         for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
@@ -63,7 +63,7 @@ def _write(folder: str, files: Mapping[str, bytes]) -> None:
             with open(f"{folder}/{path}", "xb") as file:
                 file.write(content)
         except OSError as error:
-            if error.errno not in _FAULTS_OF_THE_NAME:
+            if error.errno not in _BAD_NAME_ERRORS:
                 raise
             name = os.path.basename(path)
             raise RenderFailed(f"cannot lay out {name!r}: {error.strerror}; rename it") from error

@@ -120,14 +120,14 @@ def test_pathname_forms(monkeypatch, pathname, expected):
     monkeypatch.delenv("AWS_ENDPOINT_URL", raising=False)
     monkeypatch.delenv("AWS_ENDPOINT_URL_S3", raising=False)
     assert locate(pathname) == expected
-    assert expected.is_operators == ("aws" in pathname or pathname.startswith("s3:"))
+    assert expected.is_trusted_endpoint == ("aws" in pathname or pathname.startswith("s3:"))
 
 
 @pytest.mark.parametrize(
     "host", ["s3-1.us-east-1.elb.amazonaws.com", "s3.amazonaws.com.test", "s3.amazonaws.com:81"]
 )
 def test_look_alikes_are_not_aws(host):
-    assert not locate(f"https://{host}/apps").is_operators
+    assert not locate(f"https://{host}/apps").is_trusted_endpoint
 
 
 @pytest.mark.parametrize(

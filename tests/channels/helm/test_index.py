@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from channels.helm.index import read_index
 from channels.transport import Deadline
-from channels.transport.documents import Body
+from channels.transport.downloads import Body
 from fetcher.errors import LimitExceeded, SourceInvalid
 from fetcher.settings import Settings
 from tests.support.properties import seeded

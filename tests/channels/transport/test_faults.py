@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from channels.transport import Deadline, Http
-from channels.transport.singleflight import Turns
+from channels.transport.singleflight import ThreadSingleFlight
 from fetcher import errors
 from fetcher.backend import Source
 from fetcher.settings import Settings
@@ -157,9 +157,9 @@ def test_waiters_share_a_download_but_never_one_that_began_before_them():
         return runs[-1]
 
     def ask():
-        outcomes.append(turns.share("key", Waiting(SETTINGS), download))
+        outcomes.append(single_flight.run("key", Waiting(SETTINGS), download))
 
-    turns, arrived, runs, outcomes = Turns(), [], [], []
+    single_flight, arrived, runs, outcomes = ThreadSingleFlight(), [], [], []
     threads = [threading.Thread(target=ask) for _ in range(4)]
     for thread in threads:
         thread.start()

@@ -11,9 +11,9 @@ from typing import Generic, TypeVar
 from cachetools import LRUCache, TTLCache
 
 from channels.transport.client import Http
-from channels.transport.deadline import Deadline
+from channels.transport.policy import Deadline
 from channels.transport.response import Response
-from channels.transport.singleflight import Turns
+from channels.transport.singleflight import ThreadSingleFlight
 from fetcher.backend import Source
 from fetcher.formats.urls import without_secrets
 from fetcher.settings import Settings
@@ -34,7 +34,7 @@ class Body:
 
 
 @dataclass(frozen=True)
-class Format(Generic[T]):
+class DownloadFormat(Generic[T]):
     what: str
     limit: str
     """The setting that bounds the body."""
@@ -50,7 +50,7 @@ class Format(Generic[T]):
 
 
 @dataclass(frozen=True)
-class Document(Generic[T]):
+class Download(Generic[T]):
     digest: str
     """The SHA-256 of the bytes that were received."""
     content: T
@@ -64,31 +64,33 @@ class _Validator:
     digest: str
 
 
-def joined(body: Body) -> bytes:
+def join_chunks(body: Body) -> bytes:
     return b"".join(body.chunks)
 
 
-class Documents(Generic[T]):
+class DownloadCache(Generic[T]):
     """Validators are kept per source identity; parsed content is shared by its own hash."""
 
-    def __init__(self, http: Http, settings: Settings, format: Format[T], max_bytes: int) -> None:
+    def __init__(
+        self, http: Http, settings: Settings, format: DownloadFormat[T], max_bytes: int
+    ) -> None:
         self._http = http
         self._settings = settings
         self._format = format
-        self._turns: Turns[Document[T]] = Turns()
+        self._single_flight: ThreadSingleFlight[Download[T]] = ThreadSingleFlight()
         self._lock = threading.Lock()
         self._validators: TTLCache[str, _Validator] = TTLCache(4096, _VALIDATOR_SECONDS)
-        self._parsed: LRUCache[str, Document[T]] = LRUCache(
-            max_bytes, lambda document: format.size_of(document.content) + _ENTRY_BYTES
+        self._parsed: LRUCache[str, Download[T]] = LRUCache(
+            max_bytes, lambda download: format.size_of(download.content) + _ENTRY_BYTES
         )
 
     def get(
         self, source: Source, url: str, deadline: Deadline, authorization: str | None = None
-    ) -> Document[T]:
+    ) -> Download[T]:
         """The answer to a request that was sent after this call began."""
         key = f"{source.identity} {url}"
 
-        def fetch() -> Document[T]:
+        def fetch() -> Download[T]:
             validator, known = self._recall(key)
             headers = self._format.headers | (validator.conditions if validator else {})
             ask = self._http.request(source, "GET", url, deadline, headers, None, authorization)
@@ -96,48 +98,48 @@ class Documents(Generic[T]):
                 if not (validator and known and response.status == 304):
                     return self._receive(key, response, deadline)
                 if without_secrets(response.url) == validator.location:
-                    return Document(known.digest, known.content, framed=True)
+                    return Download(known.digest, known.content, framed=True)
             with self._lock:  # A redirect now leads elsewhere, where the validator means nothing.
                 self._validators.pop(key, None)
             return fetch()
 
-        return self._turns.share(key, deadline, fetch)
+        return self._single_flight.run(key, deadline, fetch)
 
-    def _recall(self, key: str) -> tuple[_Validator, Document[T]] | tuple[None, None]:
+    def _recall(self, key: str) -> tuple[_Validator, Download[T]] | tuple[None, None]:
         with self._lock:
             validator = self._validators.get(key)
             known = self._parsed.get(validator.digest) if validator else None
         return (validator, known) if validator and known else (None, None)
 
-    def _receive(self, key: str, response: Response, deadline: Deadline) -> Document[T]:
+    def _receive(self, key: str, response: Response, deadline: Deadline) -> Download[T]:
         with self._lock:
             self._validators.pop(key, None)
         response.raise_for_status()
         what = f"{self._format.what} {response.shown}"
         chunks = deque(response.limited(self._format.limit, what, not self._format.compressed))
-        document = self._parse(Body(chunks, response.framed, response.shown, deadline))
-        if response.framed and (conditions := _conditions(response)):
-            validator = _Validator(conditions, without_secrets(response.url), document.digest)
+        download = self._parse(Body(chunks, response.framed, response.shown, deadline))
+        if response.framed and (conditions := _conditional_headers(response)):
+            validator = _Validator(conditions, without_secrets(response.url), download.digest)
             with self._lock:
                 self._validators[key] = validator
-        return document
+        return download
 
-    def _parse(self, body: Body) -> Document[T]:
+    def _parse(self, body: Body) -> Download[T]:
         checksum = hashlib.sha256()
         for chunk in body.chunks:
             checksum.update(chunk)
         digest = checksum.hexdigest()
-        with self._turns.alone(digest, body.deadline):
+        with self._single_flight.exclusive(digest, body.deadline):
             with self._lock:
                 known = self._parsed.get(digest)
             content = known.content if known else self._format.parse(body)
-            document = Document(digest, content, body.framed)
+            download = Download(digest, content, body.framed)
             with self._lock, suppress(ValueError):  # Larger than the whole cache.
-                self._parsed[digest] = document
-        return document
+                self._parsed[digest] = download
+        return download
 
 
-def _conditions(response: Response) -> dict[str, str]:
+def _conditional_headers(response: Response) -> dict[str, str]:
     modified, now = response.time_of("Last-Modified"), response.time_of("Date")
     # The file may change again within its second. Many servers' ETags are made of that date too.
     if modified is not None and (now is None or now - modified < 2):

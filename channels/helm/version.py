@@ -11,7 +11,7 @@ from fetcher.formats.semver import Version
 
 
 @dataclass(frozen=True)
-class Release:
+class ChartVersion:
     version: str
     digest: str
     """The SHA-256 that the archive must have, in hex."""
@@ -23,7 +23,7 @@ class Release:
     """In a registry, the SHA-256 of its manifest."""
 
     @classmethod
-    def of(cls, version: str, shown: str, archive: bytes) -> "Release":
+    def of(cls, version: str, shown: str, archive: bytes) -> "ChartVersion":
         digest = hashlib.sha256(archive).hexdigest()
         return cls(version, digest, shown, lambda _: archive, len(archive))
 
@@ -36,11 +36,11 @@ class Release:
         return archive
 
 
-def bare(digest: str) -> str:
+def bare_digest(digest: str) -> str:
     return digest.strip().lower().removeprefix("sha256:")
 
 
-def texts(value: object) -> list[str]:
+def strings_in(value: object) -> list[str]:
     return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
 
 

@@ -26,28 +26,30 @@ _NO_PROFILE = {
 }
 
 
-class Clients:
+class ClientFactory:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._plain, self._own = _Session(_NO_PROFILE), _Session({})
+        self._isolated, self._with_identity = _Session(_NO_PROFILE), _Session({})
         # Its debug lines hold signatures and session tokens.
         logging.getLogger("botocore").propagate = False
 
     def create(self, source: Source, location: Location) -> "S3Client":
         keys = _keys_of(source)
-        is_own = not keys and self._may_use_identity(source, location)
+        uses_identity = not keys and self._may_use_identity(source, location)
         region = source.credential("Region") or location.region
-        config = _config(location, signed=is_own or bool(keys))
+        config = _config(location, signed=uses_identity or bool(keys))
         options = {"endpoint_url": location.endpoint, "region_name": region or "us-east-1", **keys}
         try:
-            return (self._own if is_own else self._plain).client(config=config, **options)
+            return (self._with_identity if uses_identity else self._isolated).client(
+                config=config, **options
+            )
         except ValueError:
             raise InvalidRequest(f"the host or the Region of {source} is not valid") from None
 
     def _may_use_identity(self, source: Source, location: Location) -> bool:
         """Its session token must not reach a host, or a certificate, of a tenant's choice."""
         has_own_trust = source.insecure or "caCerts" in source.config
-        return self._settings.aws_identity and location.is_operators and not has_own_trust
+        return self._settings.aws_identity and location.is_trusted_endpoint and not has_own_trust
 
 
 class _Session:

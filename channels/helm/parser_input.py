@@ -5,7 +5,7 @@ import re
 from collections import deque
 from collections.abc import Iterator
 
-from channels.transport.documents import Body
+from channels.transport.downloads import Body
 from fetcher.text import without_bom
 
 FIELDS = frozenset(["version", "digest", "urls", "keywords"])
@@ -34,14 +34,16 @@ _SURROGATES = re.compile(rb"\\(?:\\|u(?i:d[89a-f][0-9a-f]{2})(?:\\u(?i:d[c-f][0-
 _CONTROLS = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xef\xbf[\xbe\xbf]")
 
 
-class Feed:
+class ParserInput:
     """A stream that lets go of each chunk as the parser takes it."""
 
     def __init__(self, body: Body) -> None:
         self._deadline = body.deadline
         is_json = body.chunks and _JSON_START.match(without_bom(body.chunks[0]))
         chunks = _drain(body.chunks)
-        self._pieces = map(_as_yaml, _at_commas(chunks)) if is_json else map(_thinned, chunks)
+        self._pieces = (
+            map(_as_yaml, _split_at_commas(chunks)) if is_json else map(_drop_unused_fields, chunks)
+        )
 
     def read(self, size: int = -1) -> bytes:
         self._deadline.check()
@@ -53,15 +55,15 @@ def _drain(chunks: deque[bytes]) -> Iterator[bytes]:
         yield chunks.popleft()
 
 
-def _thinned(chunk: bytes) -> bytes:
+def _drop_unused_fields(chunk: bytes) -> bytes:
     """Blanks the unwanted fields of entries in the usual layouts, which saves most of the parse.
 
     Whatever is unusual, or lies across two chunks, stays for the parser to read.
     """
-    return _ENTRY.sub(_thin_entry, chunk)
+    return _ENTRY.sub(_drop_from_entry, chunk)
 
 
-def _thin_entry(found: re.Match[bytes]) -> bytes:
+def _drop_from_entry(found: re.Match[bytes]) -> bytes:
     whole, indent, fields = found.group(0, 1, 2)
     if _ANCHOR.search(fields) or any(mark in fields for mark in _BREAKS):
         return whole
@@ -71,7 +73,7 @@ def _thin_entry(found: re.Match[bytes]) -> bytes:
     return b"%b\n%b- %b" % (padding, indent, kept.lstrip())
 
 
-def _at_commas(chunks: Iterator[bytes]) -> Iterator[bytes]:
+def _split_at_commas(chunks: Iterator[bytes]) -> Iterator[bytes]:
     """A comma is never part of what `_as_yaml` rewrites."""
     pending: list[bytes] = []
     for chunk in chunks:

@@ -4,17 +4,17 @@ import base64
 
 from fetcher.errors import InvalidRequest, MissingReference
 from fetcher.models import Manifest, ResolveRequest
-from fetcher.plan.ocm import Channel, DataObject, Named, parse
+from fetcher.plan.ocm import Channel, DataObject, NamedObject, parse
 from fetcher.text import decode
 
 
-class Supplied:
+class RequestObjects:
     def __init__(self, request: ResolveRequest) -> None:
         self._objects: dict[tuple[str, str], Manifest] = {}
         self._decoded: dict[tuple[str, str], dict[str, bytes]] = {}
-        for field, objects in (("channels", request.channels), ("references", request.references)):
-            for index, item in enumerate(objects):
-                named = parse(Named, item, f"{field}[{index}]")
+        for field, items in (("channels", request.channels), ("references", request.references)):
+            for index, item in enumerate(items):
+                named = parse(NamedObject, item, f"{field}[{index}]")
                 kind = "Channel" if field == "channels" else named.kind
                 if not kind:
                     raise InvalidRequest(f"{field}[{index}]: kind is required")
@@ -24,7 +24,7 @@ class Supplied:
         return (kind, full_name) in self._objects
 
     def channel(self, full_name: str, named_by: str) -> Channel:
-        return parse(Channel, self._need("Channel", full_name, named_by), f"Channel {full_name}")
+        return parse(Channel, self._require("Channel", full_name, named_by), f"Channel {full_name}")
 
     def data(self, kind: str, full_name: str, named_by: str) -> dict[str, bytes]:
         if (kind, full_name) not in self._decoded:
@@ -42,14 +42,14 @@ class Supplied:
 
     def _decode(self, kind: str, full_name: str, named_by: str) -> dict[str, bytes]:
         what = f"{kind} {full_name}"
-        found = parse(DataObject, self._need(kind, full_name, named_by), what)
+        found = parse(DataObject, self._require(kind, full_name, named_by), what)
         secret = kind == "Secret"
         encoded = found.data if secret else found.binary_data
         literal = found.string_data if secret else found.data
         data = {key: _from_base64(value or "", key, what) for key, value in encoded.items()}
         return data | {key: (value or "").encode() for key, value in literal.items()}
 
-    def _need(self, kind: str, full_name: str, named_by: str) -> Manifest:
+    def _require(self, kind: str, full_name: str, named_by: str) -> Manifest:
         if not self.has(kind, full_name):
             field = "channels" if kind == "Channel" else "references"
             raise MissingReference(

@@ -1,0 +1,31 @@
+"""One file over HTTP, as a kustomization may name it."""
+
+from channels.transport import Deadline, Http, login_of
+from channels.transport.downloads import DownloadCache, DownloadFormat, join_chunks
+from fetcher.backend import Context, MemoryTree, Revision, Selector, Source, Tree
+from fetcher.errors import SourceUnreachable
+
+
+class FileBackend:
+    """The tree holds the file under the name `content`."""
+
+    def __init__(self, context: Context) -> None:
+        settings = self._settings = context.settings
+        file = DownloadFormat("the file", "max_file_bytes", join_chunks, len)
+        self._files = DownloadCache(
+            Http(settings), settings, file, settings.memory_cache_bytes // 32
+        )
+
+    def pin(self, source: Source, selector: Selector) -> Revision:
+        request = (source, source.url, Deadline(self._settings), login_of(source))
+        file = self._files.get(*request)
+        # A cut leaves no trace in an answer with no length, but seldom hits one place twice.
+        if not file.framed and self._files.get(*request).digest != file.digest:
+            raise SourceUnreachable(
+                f"{source} came with no Content-Length and differs from one download to the next, "
+                "so it may be cut short"
+            )
+        return Revision(f"sha256:{file.digest}", file.digest, file.content, len(file.content))
+
+    def open(self, source: Source, revision: Revision) -> Tree:
+        return MemoryTree({"content": revision.handle})
