@@ -1,4 +1,16 @@
-"""The last stage: what was rendered becomes the result, and gets its digest."""
+"""The last stage: turns what was rendered into the result, and computes its digest.
+
+Renders are cached and shared between Subscriptions, so the rules of one Subscription are applied
+here, to its own copy. `shape` lists the steps in order. To add one, write a function in steps.py
+that changes a `Shaping` in place, and call it from `shape`.
+
+The order matters. Overrides come before namespaces are assigned, so that an override cannot move an
+object out of its namespace. Duplicates are found after both, when each object's identity is final.
+
+The digest covers each object and how it is to be applied, but not its origin or the revision, so a
+commit that changes no object keeps the digest. Volatile fields are masked, and the fingerprint of
+the chart's inputs is hashed in their place.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,59 +24,64 @@ from fetcher.plan import Plan
 from fetcher.render.job import Document, Render, encoding_json
 from fetcher.settings import Settings
 from fetcher.shape import steps
+from fetcher.shape.steps import Shaping
 
 
 @dataclass(frozen=True)
 class Shaped:
     digest: str
     result: bytes
-    """A `Result` as JSON, so that an answer from the cache serialises nothing."""
+    """The `Result` as JSON, so that a cached answer need not be serialised again."""
     warnings: tuple[Notice, ...]
 
 
 def shape(render: Render, plan: Plan, settings: Settings) -> Shaped:
+    """Run the shaping steps in order. The manifests in `render` are changed in place."""
     settings.check("max_objects", len(render.documents), "the number of objects")
-    steps.complete(render, plan)
-    written = {
-        id(d): d.manifest["metadata"].get("namespace") or plan.namespace for d in render.documents
-    }
-    steps.filter_objects(render, plan)
-    steps.override(render, plan, settings)
-    steps.place(render, plan)
-    steps.allow_and_deny(render, plan)
-    steps.stamp(render, plan, settings)
+    shaping = Shaping(render, plan, settings)
+    steps.normalise_metadata(shaping)
+    steps.filter_objects(shaping)
+    steps.apply_overrides(shaping)
+    steps.assign_namespaces(shaping)
+    steps.apply_allow_and_deny(shaping)
+    steps.stamp_metadata(shaping)
+    steps.drop_duplicates(shaping)
+    steps.warn_of_removed_apis(shaping)
+    steps.sort_for_apply(shaping)
+    return _finish(shaping)
+
+
+def _finish(shaping: Shaping) -> Shaped:
+    """Serialise the result, refuse an empty or oversized one, and compute the digest."""
     with encoding_json():
-        steps.drop_duplicates(render, written)
-        steps.warn_of_removed_apis(render, plan)
-        steps.order(render)
-        result = _serialise(render)
-    if not plan.allow_empty and all(document.events for document in render.documents):
-        raise _empty(render)
-    settings.check("max_result_bytes", len(result), "the size of the result")
-    digest = json_digest(sorted(map(_digest_of, render.documents)))
-    warnings = {(notice.code, notice.message): notice for notice in render.warnings}
+        result = _serialise(shaping)
+    if not shaping.plan.allow_empty and all(document.events for document in shaping.documents):
+        raise _empty(shaping)
+    shaping.settings.check("max_result_bytes", len(result), "the size of the result")
+    digest = json_digest(sorted(map(_digest_of, shaping.documents)))
+    warnings = {(notice.code, notice.message): notice for notice in shaping.warnings}
     return Shaped(f"sha256:{digest}", result, tuple(warnings.values()))
 
 
-def _empty(render: Render) -> EmptyResult:
-    reasons = "".join(f"; skipped {item.origin}: {item.reason}" for item in render.skipped[:3])
+def _empty(shaping: Shaping) -> EmptyResult:
+    reasons = "".join(f"; skipped {item.origin}: {item.reason}" for item in shaping.skipped[:3])
     return EmptyResult(
         "the Subscription selects no resources, so a caller would delete them all; "
         f"check its path and filter, or set allowEmpty{reasons}"
     )
 
 
-def _serialise(render: Render) -> bytes:
-    documents = render.documents
+def _serialise(shaping: Shaping) -> bytes:
+    documents = shaping.documents
     result = {
-        "resources": [_on_the_wire(document) for document in documents if not document.events],
-        "hooks": [_on_the_wire(document) for document in documents if document.events],
-        "skipped": render.skipped,
+        "resources": [_to_wire(document) for document in documents if not document.events],
+        "hooks": [_to_wire(document) for document in documents if document.events],
+        "skipped": shaping.skipped,
     }
     return orjson.dumps(result, default=vars)
 
 
-def _on_the_wire(document: Document) -> dict[str, Any]:
+def _to_wire(document: Document) -> dict[str, Any]:
     hook = {"events": document.events, "weight": document.weight} if document.events else {}
     return {
         "id": object_id(document.manifest),
@@ -79,12 +96,12 @@ def _on_the_wire(document: Document) -> dict[str, Any]:
 
 
 def _digest_of(document: Document) -> str:
-    """Masks the volatile fields in place, so it comes after serialising."""
+    """Hash one document. This overwrites its volatile fields, so call it after serialising."""
     for field in document.volatile:
         if found := locate(document.manifest, field.path):
             container, key = found
             container[key] = None
     volatile = sorted((field.path, field.keep) for field in document.volatile)
-    stand_in = document.fingerprint if volatile else ""
-    traits = [document.prune, document.events, document.weight, volatile, stand_in]
+    fingerprint = document.fingerprint if volatile else ""
+    traits = [document.prune, document.events, document.weight, volatile, fingerprint]
     return json_digest([document.manifest, traits])

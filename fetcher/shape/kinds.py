@@ -1,4 +1,7 @@
-"""What is known of Kubernetes' and OCM's own kinds. Kinds are spelled `Kind.group`."""
+"""Tables of Kubernetes' built-in kinds: their scope, apply order and removed API versions.
+
+A kind is spelled `Kind.group`.
+"""
 
 import re
 
@@ -69,7 +72,8 @@ _BUILT_IN_GROUPS = {kind.partition(".")[2] for kind in CLUSTER_SCOPED} | {
     "events.k8s.io",
 }
 
-# By the minor version of Kubernetes 1 that stopped serving them; `/Kind` where not all went.
+# Maps each removed API version to the minor version of Kubernetes that stopped serving it. An entry
+# ends in `/Kind` where the kinds of that API version were not all removed together.
 _REMOVED = {
     name: minor
     for minor, names in {
@@ -103,7 +107,11 @@ def is_built_in(group: str) -> bool:
 
 
 def apply_rank(manifest: Manifest) -> int:
-    """The stages, then the other built-in kinds, custom resources, and what intercepts calls."""
+    """The kind's place in the apply order. Lower ranks are applied first.
+
+    The groups of `_APPLIED_FIRST` are followed by other built-in kinds, then custom resources, and
+    last the kinds that intercept API calls, such as webhooks.
+    """
     kind = kind_of(manifest)
     for rank, group in enumerate(_APPLIED_FIRST):
         if kind in group:
@@ -114,7 +122,7 @@ def apply_rank(manifest: Manifest) -> int:
 
 
 def removed_in(manifest: Manifest, kube_version: str) -> str | None:
-    """The release, up to `kube_version`, that removed the object's `apiVersion`."""
+    """The Kubernetes version that removed the object's `apiVersion`, up to `kube_version`."""
     api_version = manifest["apiVersion"]
     minor = _REMOVED.get(f"{api_version}/{manifest['kind']}") or _REMOVED.get(api_version)
     if minor and (running := re.match(r"v?1\.(\d{1,4})", kube_version)):

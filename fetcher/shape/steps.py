@@ -1,7 +1,8 @@
-"""The shaping steps. Each takes the render of a whole Subscription, and changes it in place."""
+"""The shaping steps, in the order that `shape` calls them. Each changes a `Shaping` in place."""
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import orjson
@@ -13,7 +14,7 @@ from fetcher.models import Manifest, Notice, Skipped
 from fetcher.plan import Plan
 from fetcher.plan.dotted import set_path
 from fetcher.plan.ocm import KindList
-from fetcher.render.job import Document, Render
+from fetcher.render.job import Document, Render, encoding_json
 from fetcher.render.plain import check_object
 from fetcher.settings import Settings
 from fetcher.shape import kinds
@@ -22,34 +23,66 @@ _POLICY_API = "policy.open-cluster-management.io/v1"
 _MAX_NAME_PREFIX = 58
 
 
+@dataclass(slots=True)
+class Candidate:
+    """A document that is still in the result, with what the steps remember about it."""
+
+    document: Document
+    original_namespace: str
+    """The namespace that it was rendered with, or the Subscription's if it had none."""
+
+
+class Shaping:
+    """The state that the steps work on: everything that was rendered for one Subscription."""
+
+    def __init__(self, render: Render, plan: Plan, settings: Settings) -> None:
+        self.plan, self.settings = plan, settings
+        self.skipped, self.warnings = render.skipped, render.warnings
+        self.candidates = [
+            Candidate(document, document.manifest["metadata"].get("namespace") or plan.namespace)
+            for document in render.documents
+        ]
+
+    @property
+    def documents(self) -> tuple[Document, ...]:
+        """The candidates' documents. To drop or reorder them, change `candidates`."""
+        return tuple(candidate.document for candidate in self.candidates)
+
+
 def describe(document: Document) -> str:
-    """For messages. A name may have been rendered from a Secret's values."""
+    """Name a document in a message. A sensitive one's name is omitted: it may contain a secret."""
     if document.sensitive:
         return f"an object of {document.origin}"
     manifest = document.manifest
     return f"{manifest['kind']} {manifest['metadata']['name']} of {document.origin}"
 
 
-def _warn(render: Render, code: str, message: str) -> None:
-    render.warnings.append(Notice(code=code, message=message))
+def _warn(shaping: Shaping, code: str, message: str) -> None:
+    shaping.warnings.append(Notice(code=code, message=message))
 
 
-def _withhold(render: Render, reason_for: Callable[[Document], str | None]) -> None:
+def _skip_documents(shaping: Shaping, reason_for: Callable[[Document], str | None]) -> None:
+    """Move each document for which `reason_for` returns a reason to `skipped`."""
     kept = []
-    for document in render.documents:
+    for candidate in shaping.candidates:
+        document = candidate.document
         if reason := reason_for(document):
             reason = f"{describe(document)} {reason}"
-            render.skipped.append(Skipped(origin=document.origin, reason=reason))
+            shaping.skipped.append(Skipped(origin=document.origin, reason=reason))
         else:
-            kept.append(document)
-    render.documents = kept
+            kept.append(candidate)
+    shaping.candidates = kept
 
 
-def complete(render: Render, plan: Plan) -> None:
-    """Give every object a name, and make its labels and annotations strings."""
-    owner = plan.subscription.metadata
+def normalise_metadata(shaping: Shaping) -> None:
+    """Give every object a name, and make its label and annotation values strings.
+
+    A `generateName` gets a suffix that is the same on every run. An object with neither field takes
+    the Subscription's name.
+    """
+    owner = shaping.plan.subscription.metadata
     seen: Counter[tuple[str, str]] = Counter()
-    for document in render.documents:
+    for document in shaping.documents:
         metadata = document.manifest["metadata"]
         if not metadata.get("name") and (prefix := metadata.get("generateName")):
             family = kinds.kind_of(document.manifest), prefix
@@ -68,8 +101,9 @@ def _as_text(value: Any) -> str:
     return orjson.dumps(value).decode()
 
 
-def filter_objects(render: Render, plan: Plan) -> None:
-    spec = plan.subscription.spec
+def filter_objects(shaping: Shaping) -> None:
+    """Skip the objects that do not match `spec.packageFilter`. Charts and hooks are exempt."""
+    spec = shaping.plan.subscription.spec
     if (wanted := spec.package_filter) is None:
         return
     selector = wanted.label_selector.selector()
@@ -84,39 +118,52 @@ def filter_objects(render: Render, plan: Plan) -> None:
         exempt = document.release or document.events
         return None if matches or exempt else "does not match spec.packageFilter"
 
-    _withhold(render, reason_for)
+    _skip_documents(shaping, reason_for)
 
 
-def override(render: Render, plan: Plan, settings: Settings) -> None:
+def apply_overrides(shaping: Shaping) -> None:
+    """Set the fields that `spec.packageOverrides` and then `spec.overrides` give.
+
+    Chart output is exempt, because a chart's overrides are its values.
+    """
+    plan = shaping.plan
     if not plan.packages and not plan.cluster_overrides:
         return
     added = 0
-    for document in render.documents:
+    for document in shaping.documents:
         if document.release:
             continue
         package = plan.packages.get(document.manifest["metadata"]["name"])
         what = f"the override of {describe(document)}"
         for entry in [*(package.fields if package else []), *plan.cluster_overrides]:
             added += len(entry.path) + len(orjson.dumps(entry.value))
-            settings.check("max_result_bytes", added, "what overrides add")
-            _steady(
-                document, set_path(document.manifest, entry.path, entry.value, what), entry.value
-            )
+            shaping.settings.check("max_result_bytes", added, "the size added by overrides")
+            pointer = set_path(document.manifest, entry.path, entry.value, what)
+            _keep_in_digest(document, pointer, entry.value)
         check_object(document.manifest, what)
-    complete(render, plan)
+    normalise_metadata(shaping)
 
 
-def _steady(document: Document, pointer: str, value: Any) -> None:
-    """What an override sets holds still, so the digest's mask must not hide it."""
+def _keep_in_digest(document: Document, pointer: str, value: Any) -> None:
+    """Make sure that the masking of volatile fields does not hide an override from the digest.
+
+    Fields at or below `pointer` stop being volatile. If `pointer` is inside a volatile field, the
+    override is added to the fingerprint.
+    """
     fields = document.volatile
     document.volatile = [f for f in fields if not f"{f.path}/".startswith(f"{pointer}/")]
     if any(pointer.startswith(f"{field.path}/") for field in document.volatile):
         document.fingerprint = json_digest([document.fingerprint, pointer, value])
 
 
-def place(render: Render, plan: Plan) -> None:
-    cluster_scoped = _cluster_scoped_kinds(render, plan)
-    for document in render.documents:
+def assign_namespaces(shaping: Shaping) -> None:
+    """Put each namespaced object in its namespace, and remove that of cluster-scoped objects.
+
+    An object may keep a namespace other than the Subscription's only if the plan allows it.
+    Otherwise it is moved with a warning or, if it comes from a chart, refused.
+    """
+    plan, cluster_scoped = shaping.plan, _cluster_scoped_kinds(shaping)
+    for document in shaping.documents:
         metadata = document.manifest["metadata"]
         named = metadata.get("namespace")
         if kinds.kind_of(document.manifest) in cluster_scoped:
@@ -129,24 +176,27 @@ def place(render: Render, plan: Plan) -> None:
                 raise plan.outside_namespace(describe(document), shown)
             metadata["namespace"] = plan.namespace
             message = f"{describe(document)} is moved from {named} to {plan.namespace}"
-            _warn(render, "NamespaceMoved", message)
+            _warn(shaping, "NamespaceMoved", message)
 
 
-def _cluster_scoped_kinds(render: Render, plan: Plan) -> set[str]:
-    found = {name if "." in name else f"{name}." for name in plan.cluster.cluster_scoped_kinds}
-    for manifest in (document.manifest for document in render.documents):
+def _cluster_scoped_kinds(shaping: Shaping) -> set[str]:
+    declared = shaping.plan.cluster.cluster_scoped_kinds
+    found = {name if "." in name else f"{name}." for name in declared}
+    for manifest in (document.manifest for document in shaping.documents):
         match kinds.kind_of(manifest), manifest.get("spec"):
             case kinds.CRD, {"scope": "Cluster", "group": group, "names": {"kind": kind}}:
-                # A CRD cannot redefine a built-in kind, and so lift it out of its namespace.
+                # A CRD must not be able to declare a built-in kind cluster-scoped, which would
+                # exempt that kind from the namespace rule.
                 if not kinds.is_built_in(str(group)):
                     found.add(f"{kind}.{group}")
     return found | kinds.CLUSTER_SCOPED
 
 
-def allow_and_deny(render: Render, plan: Plan) -> None:
-    spec = plan.subscription.spec
+def apply_allow_and_deny(shaping: Shaping) -> None:
+    """With `clusterAdmin`, apply `spec.deny` and `spec.allow`. Without it, skip OCM's policies."""
+    plan, spec = shaping.plan, shaping.plan.subscription.spec
     if not plan.cluster_admin and (spec.allow or spec.deny):
-        _warn(render, "AllowDenyIgnored", "spec.allow and spec.deny count only with clusterAdmin")
+        _warn(shaping, "AllowDenyIgnored", "spec.allow and spec.deny apply only with clusterAdmin")
 
     def reason_for(document: Document) -> str | None:
         manifest = document.manifest
@@ -158,7 +208,7 @@ def allow_and_deny(render: Render, plan: Plan) -> None:
             "is not in spec.allow" if spec.allow and not _is_listed(manifest, spec.allow) else None
         )
 
-    _withhold(render, reason_for)
+    _skip_documents(shaping, reason_for)
 
 
 def _is_listed(manifest: Manifest, lists: list[KindList]) -> bool:
@@ -169,14 +219,22 @@ def _is_listed(manifest: Manifest, lists: list[KindList]) -> bool:
     )
 
 
-def stamp(render: Render, plan: Plan, settings: Settings) -> None:
-    owner = plan.subscription.metadata
+def stamp_metadata(shaping: Shaping) -> None:
+    """Add the Subscription's annotations and labels, and turn off pruning of objects to keep.
+
+    Every object gets `hosting-subscription`. Except for chart output, it also inherits the labels
+    and the `reconcile-option` that it lacks. A delivered Subscription has `cluster-admin` only if
+    the request has `clusterAdmin`.
+    """
+    plan, owner = shaping.plan, shaping.plan.subscription.metadata
     labels = {key: value for key, value in owner.labels.items() if key != objects.PAUSE_LABEL}
     option = owner.annotations.get(objects.RECONCILE_OPTION)
-    own = len(owner.full_name) * len(render.documents)
-    inherited = len(orjson.dumps([labels, option])) * sum(not d.release for d in render.documents)
-    settings.check("max_result_bytes", own + inherited, "what stamps add")
-    for document in render.documents:
+    own = len(owner.full_name) * len(shaping.documents)
+    inherited = len(orjson.dumps([labels, option])) * sum(not d.release for d in shaping.documents)
+    shaping.settings.check(
+        "max_result_bytes", own + inherited, "the size added by inherited metadata"
+    )
+    for document in shaping.documents:
         metadata = document.manifest["metadata"]
         annotations = metadata["annotations"] = metadata.get("annotations") or {}
         annotations[objects.HOSTING_SUBSCRIPTION] = owner.full_name
@@ -192,37 +250,50 @@ def stamp(render: Render, plan: Plan, settings: Settings) -> None:
             document.prune = False
 
 
-def drop_duplicates(render: Render, written_namespaces: dict[int, str | None]) -> None:
-    """`written_namespaces` has, by `id()`, the namespace that each document came with."""
-    unique: dict[tuple[str, ...], Document] = {}
-    for document in render.documents:
+def drop_duplicates(shaping: Shaping) -> None:
+    """Keep one of each set of objects that have the same id and hook events.
+
+    Identical objects are merged. If two differ, the later one wins, with a warning, provided that
+    both come from plain files and had the same namespace originally. Otherwise it is an error.
+    """
+    unique: dict[tuple[str, ...], Candidate] = {}
+    for candidate in shaping.candidates:
+        document = candidate.document
         key = (object_id(document.manifest), *document.events)
-        earlier = unique.setdefault(key, document)
-        # As JSON, since Python takes `true` for 1.
-        if earlier is document or json_digest(earlier.manifest) == json_digest(document.manifest):
+        earlier = unique.setdefault(key, candidate).document
+        if earlier is document or _are_identical(earlier.manifest, document.manifest):
             earlier.prune &= document.prune
             continue
         clash = f"{describe(document)} is also defined, differently, in {earlier.origin}"
-        same_place = written_namespaces[id(earlier)] == written_namespaces[id(document)]
-        if not (earlier.plain and document.plain and same_place):
+        same_namespace = unique[key].original_namespace == candidate.original_namespace
+        if not (earlier.plain and document.plain and same_namespace):
             raise DuplicateResource(f"{clash}; narrow the path, or list one in .kubernetesignore")
-        _warn(render, "DuplicateReplaced", f"{clash}; that of {document.origin} is used")
-        unique[key] = document
-    render.documents = list(unique.values())
+        _warn(shaping, "DuplicateReplaced", f"{clash}; the one in {document.origin} is used")
+        unique[key] = candidate
+    shaping.candidates = list(unique.values())
 
 
-def warn_of_removed_apis(render: Render, plan: Plan) -> None:
-    for document in render.documents:
-        if release := kinds.removed_in(document.manifest, plan.cluster.kube_version):
+def _are_identical(one: Manifest, other: Manifest) -> bool:
+    """Compare as JSON, because `True == 1` in Python."""
+    with encoding_json():
+        return json_digest(one) == json_digest(other)
+
+
+def warn_of_removed_apis(shaping: Shaping) -> None:
+    """Warn of each object whose `apiVersion` the cluster's Kubernetes version no longer serves."""
+    for document in shaping.documents:
+        if release := kinds.removed_in(document.manifest, shaping.plan.cluster.kube_version):
             api_version = document.manifest["apiVersion"]
             message = f"{describe(document)} has {api_version}, which Kubernetes {release} removed"
-            _warn(render, "RemovedApi", message)
+            _warn(shaping, "RemovedApi", message)
 
 
-def order(render: Render) -> None:
-    def position(document: Document) -> tuple[int, str, int, str]:
-        manifest = document.manifest
+def sort_for_apply(shaping: Shaping) -> None:
+    """Sort by hook weight, then a chart's hooks by name, then by the kind's rank and by id."""
+
+    def position(candidate: Candidate) -> tuple[int, str, int, str]:
+        document, manifest = candidate.document, candidate.document.manifest
         hook_name = manifest["metadata"]["name"] if document.release and document.events else ""
         return document.weight, hook_name, kinds.apply_rank(manifest), object_id(manifest)
 
-    render.documents.sort(key=position)
+    shaping.candidates.sort(key=position)

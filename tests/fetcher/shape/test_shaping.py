@@ -131,14 +131,14 @@ def test_an_override_of_a_volatile_field_moves_the_digest(service, git, path, vo
     ("options", "what"),
     [
         ({"spec": {"overrides": [for_cluster("/", "spec.a", "x" * 200_000)]}}, "overrides"),
-        ({"labels": {"a": "x" * 200_000}}, "stamps"),
+        ({"labels": {"a": "x" * 200_000}}, "inherited metadata"),
     ],
     ids=["overrides", "stamps"],
 )
 def test_what_every_object_gets_is_refused_before_it_is_copied(service, ask, options, what):
     content = "".join(manifest("Pod", f"p{number}") for number in range(700))
     detail = service.refusal(ask(content, **options), "LimitExceeded")
-    assert f"what {what} add is over the limit FETCHER_MAX_RESULT_BYTES" in detail
+    assert f"added by {what} is over the limit FETCHER_MAX_RESULT_BYTES" in detail
 
 
 @pytest.mark.parametrize(
