@@ -1,4 +1,13 @@
-"""A revision is the listing of a bucket's folder."""
+"""The S3 backend. A revision is the listing of one folder of a bucket.
+
+S3 has no snapshots, so `pin` lists the folder and takes a digest of the keys, sizes and ETags.
+`open` downloads the listed objects that are not in the memory cache, several at a time. The cache
+is keyed by source identity, so credentials never share objects.
+
+An object may change between the listing and its download. Each download is therefore checked
+against the listed ETag and size. On a mismatch `RevisionGone` is raised, and the core lists the
+folder again.
+"""
 
 import threading
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
@@ -54,7 +63,7 @@ class BucketBackend:
 
         def download(item: ListedObject) -> bytes:
             content = bucket.read(item, deadline)
-            with self._lock, suppress(ValueError):  # Larger than the whole cache.
+            with self._lock, suppress(ValueError):  # Raised if it is larger than the cache.
                 self._objects[source.identity, item] = content
             return content
 
@@ -67,7 +76,7 @@ class BucketBackend:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _bucket(self, source: Source) -> "Bucket":
-        # boto3 takes tens of megabytes, which a service with no bucket should not pay.
+        # Imported late: boto3 takes tens of megabytes, and many installations have no bucket.
         from channels.bucket.s3 import Buckets
 
         with self._lock:

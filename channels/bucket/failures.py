@@ -1,4 +1,4 @@
-"""Translates boto3's exceptions. What a server wrote in them is never repeated."""
+"""Translates boto3's exceptions into the errors of `fetcher.errors`, never quoting the server."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,9 +46,9 @@ def translated(source: Source, key: str | None = None) -> Iterator[None]:
         raise SourceUnreachable("the service could not renew its AWS identity") from None
     except (exceptions.InvalidRegionError, exceptions.ParamValidationError):
         raise InvalidRequest(f"the name or the Region of {source} is not valid") from None
-    except Exception:  # Its parsers raise whatever a strange answer leads to.
+    except Exception:  # boto3's parsers can raise anything on an odd response.
         raise SourceInvalid(
-            f"{source} does not answer as an S3 bucket does; check the pathname"
+            f"{source} did not answer like an S3 bucket; check the pathname"
         ) from None
 
 
@@ -74,7 +74,7 @@ def _error_for_response(
     if status == 404:
         return SourceNotFound(f"the bucket {source} does not exist; check the pathname")
     if status >= 500 and status != 501:
-        return SourceUnreachable(f"{source} reported an error of its own")
+        return SourceUnreachable(f"{source} reported an internal server error")
     if code in _WRONG_REGION:
         return SourceInvalid(f"{source} is in another region; set Region in the channel's Secret")
     return SourceInvalid(f"{source} answered HTTP {status}; check the pathname")

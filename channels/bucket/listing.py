@@ -11,15 +11,15 @@ class ListedObject(NamedTuple):
     key: str
     size: int
     etag: str
-    """Opaque: it need not be an MD5."""
+    """An opaque version marker, which is not always an MD5."""
     modified: str
-    """Only where the server gives no ETag."""
+    """The modification time, which is set only if the server gives no ETag."""
 
 
 def validated_files(
     listing: Iterable[ListedObject], shown: str, settings: Settings
 ) -> list[ListedObject]:
-    """The files, by key. Folder markers are left out; any other odd key is an error."""
+    """Return the files sorted by key, without folder markers. Refuse a key that is not a path."""
     items: dict[str, ListedObject] = {}
     size = 0
     for count, item in enumerate(listing, 1):
@@ -40,7 +40,7 @@ def validated_files(
 def _check_key(key: str, shown: str) -> None:
     if "\0" in key or len(key) > 1024 or {"", ".", ".."} & set(key.split("/")):
         raise InvalidManifest(
-            f"the key {key[:200]!r} in {shown} is no file path, since a part of it is empty, "
+            f"the key {key[:200]!r} in {shown} is not a file path, since a part of it is empty, "
             "`.` or `..`; rename or delete the object"
         )
 

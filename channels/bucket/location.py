@@ -1,4 +1,4 @@
-"""Reads the forms of a bucket channel's pathname."""
+"""Parses a bucket channel's pathname into a bucket, an endpoint and a region."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from fetcher.formats.urls import origin_of, without_secrets
 
 _BUCKET = re.compile(r"[A-Za-z0-9][\w.-]{0,254}", re.ASCII)
 _REGION = r"[a-z]{2,4}(?:-[a-z]+)+-[0-9]+"
-# Strict, since anyone can rent other names under amazonaws.com.
+# The pattern is strict, because any AWS customer can get other host names under amazonaws.com.
 _AWS_HOST = re.compile(
     r"(?:(?P<bucket>.+)\.)?(?P<service>s3(?:-external-1|(?P<fips>-fips))?(?P<dual>\.dualstack)?"
     rf"(?:[.-](?P<region>{_REGION}))?\.amazonaws\.com(?:\.cn)?)"
@@ -23,14 +23,14 @@ _HOST_REGION = re.compile(rf"(?:^|\.)s3[.-]({_REGION})\.")
 class Location:
     bucket: str
     endpoint: str | None = None
-    """None for AWS, where the region decides."""
+    """None for AWS, where boto3 derives the endpoint from the region."""
     region: str | None = None
     virtual: bool = False
-    """The bucket's name goes in front of the endpoint's host."""
+    """True for virtual-host addressing, where the bucket's name is put before the host."""
 
     @property
     def is_trusted_endpoint(self) -> bool:
-        """AWS itself, or the endpoint that the operator named."""
+        """Whether the endpoint is AWS itself, or the one that the operator configured."""
         if self.endpoint is None:
             return True
         if self.endpoint.startswith("https://") and _AWS_HOST.fullmatch(self.endpoint[8:]):
@@ -46,7 +46,7 @@ def locate(pathname: str) -> Location:
         if location and _BUCKET.fullmatch(location.bucket):
             return location
     raise InvalidRequest(
-        f"{without_secrets(pathname)!r} names no bucket; write https://endpoint/bucket or "
+        f"{without_secrets(pathname)!r} does not name a bucket; write https://endpoint/bucket or "
         "s3://bucket, with a folder in the bucket-path annotation and keys in the Secret"
     )
 

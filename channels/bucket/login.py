@@ -1,4 +1,9 @@
-"""Makes boto3 clients that take from the environment only what the operator allows."""
+"""Chooses a bucket's credentials, and creates the boto3 client that uses them.
+
+The keys in the channel's Secret come first. Without keys, the service's own AWS identity is used if
+the operator allows it, and otherwise requests are unsigned. Only a client with the service's
+identity reads the service's AWS profile and configuration files.
+"""
 
 import logging
 import os
@@ -30,7 +35,7 @@ class ClientFactory:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._isolated, self._with_identity = _Session(_NO_PROFILE), _Session({})
-        # Its debug lines hold signatures and session tokens.
+        # botocore's debug logs contain signatures and session tokens.
         logging.getLogger("botocore").propagate = False
 
     def create(self, source: Source, location: Location) -> "S3Client":
@@ -47,13 +52,17 @@ class ClientFactory:
             raise InvalidRequest(f"the host or the Region of {source} is not valid") from None
 
     def _may_use_identity(self, source: Source, location: Location) -> bool:
-        """Its session token must not reach a host, or a certificate, of a tenant's choice."""
+        """Whether the service's own AWS identity may be used for this source.
+
+        Its session token must never go to a host that a tenant chose, or over a connection whose
+        certificate check a tenant changed.
+        """
         has_own_trust = source.insecure or "caCerts" in source.config
         return self._settings.aws_identity and location.is_trusted_endpoint and not has_own_trust
 
 
 class _Session:
-    """A session is costly to make, and not safe on two threads."""
+    """A boto3 session, created on first use because it is costly, and locked for thread safety."""
 
     def __init__(self, variables: dict[str, Any]) -> None:
         self._variables = variables

@@ -1,4 +1,9 @@
-"""Lists and reads a bucket. boto3 signs and parses; the shared transport carries each request."""
+"""Lists and reads a bucket.
+
+boto3 signs each request and parses each response, but does not send anything to S3 itself. A
+`before-send` handler passes the request to the shared transport, so that the network policy, the
+TLS settings and the deadline apply as they do to every other source.
+"""
 
 import io
 import threading
@@ -22,7 +27,7 @@ from fetcher.settings import Settings
 
 
 class Buckets:
-    """One client per source identity, which also remembers the bucket's region."""
+    """Keeps one `Bucket` per source identity. Its boto3 client remembers the bucket's region."""
 
     def __init__(self, settings: Settings) -> None:
         self._http, self._clients = Http(settings), ClientFactory(settings)
@@ -42,7 +47,8 @@ class Bucket:
     def __init__(self, source: Source, clients: ClientFactory, http: Http) -> None:
         location = locate(source.url)
         self._source, self._http, self._name = source, http, location.bucket
-        # At AWS, the host that is asked depends on the region and not on the pathname.
+        # At AWS the request's host depends on the region, so the allow-list is also checked against
+        # the pathname and its `s3://` form.
         self._known_as = [f"s3://{self._name}", source.url] if location.is_trusted_endpoint else []
         self._call = threading.local()
         with translated(source):
@@ -84,7 +90,9 @@ class Bucket:
         return ListedObject(key, size, etag, modified)
 
     def _no_listing(self) -> SourceInvalid:
-        return SourceInvalid(f"{self._source} sent no whole S3 listing; check the pathname")
+        return SourceInvalid(
+            f"{self._source} did not send a complete S3 listing; check the pathname"
+        )
 
     @contextmanager
     def _calling(self, deadline: Deadline, key: str | None = None) -> Iterator[None]:
@@ -94,7 +102,8 @@ class Bucket:
 
     def _send(self, request: AWSPreparedRequest, **_: Any) -> AWSResponse:
         headers = {name: _text(value) for name, value in request.headers.items()}
-        # boto3 follows regions itself. Any other redirect would carry the signature elsewhere.
+        # Redirects are not followed, since they would send the signature to another host. boto3
+        # handles a redirect to another region itself.
         with self._http.request(
             replace(self._source, url=request.url),
             request.method,

@@ -1,4 +1,4 @@
-"""One file over HTTP, as a kustomization may name it."""
+"""The backend for one file at an HTTP(S) URL. A revision is the SHA-256 of the file."""
 
 from channels.transport import Deadline, Http, login_of
 from channels.transport.downloads import DownloadCache, DownloadFormat, join_chunks
@@ -7,7 +7,7 @@ from fetcher.errors import SourceUnreachable
 
 
 class FileBackend:
-    """The tree holds the file under the name `content`."""
+    """Downloads the file in `pin`. The tree has one file, named `content`."""
 
     def __init__(self, context: Context) -> None:
         settings = self._settings = context.settings
@@ -19,11 +19,12 @@ class FileBackend:
     def pin(self, source: Source, selector: Selector) -> Revision:
         request = (source, source.url, Deadline(self._settings), login_of(source))
         file = self._files.get(*request)
-        # A cut leaves no trace in an answer with no length, but seldom hits one place twice.
+        # A truncated response with no length looks complete, but two downloads are unlikely to be
+        # truncated at the same byte.
         if not file.framed and self._files.get(*request).digest != file.digest:
             raise SourceUnreachable(
                 f"{source} came with no Content-Length and differs from one download to the next, "
-                "so it may be cut short"
+                "so it may be truncated"
             )
         return Revision(f"sha256:{file.digest}", file.digest, file.content, len(file.content))
 

@@ -1,4 +1,10 @@
-"""Git's `pin` and `open`."""
+"""The Git backend. A revision is a commit.
+
+`pin` asks the server which commit a selector names (selection.py). `open` brings that commit into
+the source's store (fetch.py), checks its signature, and returns a tree that reads from the store.
+The other modules raise exceptions of their own, which are turned into the errors of
+`fetcher.errors` here.
+"""
 
 import re
 import threading
@@ -54,8 +60,9 @@ class GitBackend:
     def open(self, source: Source, revision: Revision) -> Tree:
         deadline = Deadline(self._settings)
         with _translated(source):
-            # The file as it is, a new one in its place, and then no file at all. The server leaves
-            # out what a store claims to have, so at first a gap may be the store's fault.
+            # Try the existing store file, then a new file, then a store in memory. The server omits
+            # the objects that a store claims to have, so on the first try a missing object may be
+            # the store's fault.
             with suppress(StoreBroken, Incomplete):
                 return self._open(self._stores.on_disk(source), source, revision, deadline)
             with suppress(StoreBroken):
@@ -91,12 +98,13 @@ class GitBackend:
         if scheme == "ssh":
             return self._ssh_client().remote(source, deadline)
         raise InvalidRequest(
-            f"{str(source)!r} is no URL of a Git server; "
-            "use https://host/path, ssh://user@host/path or user@host:path"
+            f"{str(source)!r} is not the URL of a Git server; use https://host/path, "
+            "ssh://user@host/path or user@host:path"
         )
 
     def _ssh_client(self) -> "SshClient":
-        from channels.git.ssh import SshClient  # paramiko is large, and many never use SSH.
+        # Imported late: paramiko is large, and many installations never use SSH.
+        from channels.git.ssh import SshClient
 
         with self._lock:
             self._ssh = self._ssh or SshClient(self._settings)
@@ -112,7 +120,9 @@ def _translated(source: Source) -> Iterator[None]:
     except Incomplete as error:
         raise SourceInvalid(f"{source} sent a pack that lacks objects; check the server") from error
     except Truncated as error:
-        raise SourceUnreachable(f"{source} broke off before its answer was whole") from error
+        raise SourceUnreachable(
+            f"{source} closed the connection before its response was complete"
+        ) from error
     except Refused as error:
         raise _error_for_refusal(source, error.server_text) from error
 

@@ -1,4 +1,15 @@
-"""Brings a commit into a store, with as small a pack as the server allows."""
+"""Brings a commit into a store, with as small a pack as the server allows.
+
+Nothing is downloaded if the store already has the commit and all its files. Otherwise there are
+three attempts, each made only if the server refuses the one before: the commit without its history
+(a shallow fetch), the commit with its history, and the history of every branch and tag. Each
+request lists recently fetched commits as "haves", so that the server sends only the objects that
+changed.
+
+An interrupted fetch can leave part of a commit in the store. A commit is therefore used only after
+a walk of its trees has found every file. The store remembers which trees are complete, so the walk
+for the next commit visits only the folders that changed.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +23,7 @@ from channels.transport import Deadline
 from fetcher.errors import RevisionNotFound
 from fetcher.settings import Settings
 
-# The server walks the tree of each shallow commit that we offer.
+# Few shallow commits are offered as haves, because the server walks the tree of each one.
 _SHALLOW_HAVES = 8
 _DEEP_HAVES = 256
 _ALL_TIPS = RefFilter(("HEAD", "refs/heads/", "refs/tags/"))
@@ -26,7 +37,7 @@ class Fetch:
     deadline: Deadline
 
     def commit(self, ref: Ref) -> GitObject:
-        """The commit, with all its files in the store. Its history is fetched only if need be."""
+        """Return the commit, with all its files in the store. History is fetched only if needed."""
         commit = self._peel(ref.peeled)
         if commit and self._has_files(commit):
             return commit
@@ -47,7 +58,7 @@ class Fetch:
         self._search_history(ref)
 
     def _search_history(self, ref: Ref) -> None:
-        """For a server that hands out only what its refs name."""
+        """Fetch the history of every ref, for a server that refuses to send a commit by its id."""
         tips = {tip.id for tip in self.remote.refs(_ALL_TIPS).values()}
         if new := tips.difference(self.store.tips(len(tips), shallow=False)):
             self._receive(sorted(new), shallow=False)
@@ -63,7 +74,7 @@ class Fetch:
             self.store.add_tips(wants, shallow=False)
 
     def _check_history(self, tips: set[str]) -> None:
-        """A commit that is missing from a history with gaps may yet exist."""
+        """Raise Incomplete if the stored history has gaps, since the commit could be in one."""
         seen, level = set(tips), tips
         while level:
             level = {parent for id in level for parent in self._parents(id)} - seen
@@ -77,15 +88,16 @@ class Fetch:
         return found.links("parent") if found.kind == ObjectKind.commit else []
 
     def _peel(self, id: str) -> GitObject | None:
+        """Follow annotated tags to their commit. Return None if the store lacks an object."""
         found = self._get(id)
         while found and found.kind == ObjectKind.tag:
             found = self._get(found.link("object"))
         if found and found.kind != ObjectKind.commit:
-            raise RevisionNotFound(f"{id} is no commit, but a file or folder; name a commit")
+            raise RevisionNotFound(f"{id} is a file or a folder, not a commit; give a commit's id")
         return found
 
     def _has_files(self, commit: GitObject) -> bool:
-        """Looks only into the trees that no earlier commit had."""
+        """Whether the store has all of the commit's files. Skips trees known to be complete."""
         visited: set[str] = set()
         level = {commit.link("tree")}
         try:
@@ -98,12 +110,13 @@ class Fetch:
         return True
 
     def _subtrees(self, trees: set[str]) -> Iterator[str]:
+        """Yield the children that are trees. Raise Incomplete if a tree or a file is missing."""
         blobs: set[str] = set()
         for id in trees:
             if (tree := self._get(id)) is None:
                 raise Incomplete
             if tree.kind != ObjectKind.tree:
-                raise Malformed("a folder that is no tree")
+                raise Malformed("a folder whose object is not a tree")
             entries = [entry for _, entry in tree.entries(len(id))]
             blobs.update(entry.digest for entry in entries if entry.kind in ("file", "link"))
             yield from (entry.digest for entry in entries if entry.kind == "folder")

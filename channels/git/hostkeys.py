@@ -1,4 +1,15 @@
-"""Whether an SSH server is the one that the channel means."""
+"""Checks an SSH server's host key.
+
+If the channel's ConfigMap has `knownHosts`, the key must be listed there for the host, and not be
+revoked. The text has OpenSSH's format, including hashed names and patterns; `@cert-authority` lines
+are ignored.
+
+Without `knownHosts`, the first key that this process sees for a host and port is trusted, with a
+warning, and any other key is then refused. That record is kept only in memory.
+
+`insecureSkipVerify` skips the check. FETCHER_REQUIRE_KNOWN_HOSTS overrides it, and also turns off
+trust on first use.
+"""
 
 import base64
 import hmac
@@ -25,7 +36,10 @@ class _HostKey:
 
 
 class HostKeys:
-    """`host` is spelled as `known_hosts` has it: `name`, or `[name]:port`."""
+    """Checks host keys, and remembers those that were trusted on first use.
+
+    A `host` argument is spelled as in `known_hosts`: `name`, or `[name]:port`.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._required = settings.require_known_hosts
@@ -33,7 +47,7 @@ class HostKeys:
         self._first_seen: dict[str, _HostKey] = {}
 
     def expected_types(self, source: Source, host: str) -> set[str]:
-        """A server has keys of several types, and must be asked for one that we know."""
+        """The key types known for the host, so that the server is asked for one of those."""
         if "knownHosts" in source.config:
             return {line.key_type for line in _lines_for(source, host) if not line.marker}
         if self._required:
@@ -45,6 +59,7 @@ class HostKeys:
         return {first.key_type} if first else set()
 
     def check(self, source: Source, host: str, key: "PKey") -> tuple[Notice, ...]:
+        """Raise SourceUntrusted unless the key is accepted. Return the warnings to report."""
         if source.insecure and not self._required:
             return ()
         if "knownHosts" in source.config:
@@ -92,6 +107,7 @@ def _lines_for(source: Source, host: str) -> Iterator[_HostKey]:
 
 
 def _lists_host(hosts: str, host: str) -> bool:
+    """Whether the hosts field of a `known_hosts` line, hashed or not, covers `host`."""
     if not hosts.startswith("|1|"):
         return matches_patterns(host, hosts.lower())
     salt, digest = map(base64.b64decode, hosts.removeprefix("|1|").split("|"))
@@ -99,7 +115,11 @@ def _lists_host(hosts: str, host: str) -> bool:
 
 
 def matches_patterns(text: str, patterns: str) -> bool:
-    """Comma-separated, with `*` and `?`. A match of one that begins with `!` rules the text out."""
+    """Match an OpenSSH pattern list, as used in `known_hosts` and allowed signers files.
+
+    Patterns are separated by commas, and may use `*` and `?`. If a pattern that begins with `!`
+    matches, the whole list does not.
+    """
     hits = [
         pattern.startswith("!")
         for pattern in patterns.split(",")

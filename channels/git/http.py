@@ -20,7 +20,7 @@ from fetcher.settings import Settings
 _KNOWN_SOURCES = 2000
 _MEDIA_TYPE = "application/x-git-upload-pack"
 _VERSION_2 = {"Git-Protocol": "version=2"}
-# GitHub and Bitbucket take any other agent for a browser, at least at a URL without `.git`.
+# GitHub and Bitbucket treat any other user agent as a browser, at least at a URL without `.git`.
 _AGENT = {"User-Agent": "git/channel-fetcher"}
 
 
@@ -31,7 +31,7 @@ class _Endpoint:
 
 
 class GitHttpClient:
-    """Remembers what each source's server can do, which saves a round trip each time."""
+    """Caches each source's endpoint and capabilities, which saves a round trip per call."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -45,7 +45,7 @@ class GitHttpClient:
 
     def remember(self, source: Source, endpoint: _Endpoint) -> None:
         advertisement = endpoint.advertisement
-        if advertisement.refs:  # They are never used again, and may be many.
+        if advertisement.refs:  # The refs are not reused, and there may be many.
             advertisement = Advertisement(advertisement.capabilities, {})
         with self._lock:
             self._known[source.identity] = _Endpoint(endpoint.url, advertisement)
@@ -56,6 +56,8 @@ class GitHttpClient:
 
 
 class HttpRemote:
+    """A `Remote` over HTTP(S)."""
+
     warnings: tuple[Notice, ...] = ()
 
     def __init__(self, client: GitHttpClient, source: Source, deadline: Deadline) -> None:
@@ -65,7 +67,8 @@ class HttpRemote:
     def refs(self, wanted: RefFilter) -> dict[str, Ref]:
         known = self._client.cached_endpoint(self._source)
         if known and known.advertisement.refs is None:
-            # The server may have been replaced since, or the repository moved.
+            # On failure, discover again: the server may have been replaced, or the repository
+            # moved.
             with suppress(SourceInvalid, SourceNotFound, Malformed, Refused, Truncated):
                 return self._list(known, wanted)
         endpoint = self._discover(wanted)
@@ -85,7 +88,8 @@ class HttpRemote:
             advertisement = protocol.read_advertisement(stream, wanted, self._settings)
             stream.drain()
         endpoint = _Endpoint(_upload_pack_beside(response), advertisement)
-        # A redirect is asked for anew each time: it may end, and the name be given to another.
+        # A redirect is never cached: it may be removed, and the old name be given to another
+        # repository.
         if response.url == parse_url(url)._replace(auth=None).url:
             self._client.remember(self._source, endpoint)
         else:
@@ -138,7 +142,7 @@ class HttpRemote:
 def _authorization(source: Source) -> str | None:
     user = source.credential("user", "username")
     token = source.credential("accessToken", "password")
-    # Hosts that take a token alone accept any name with it.
+    # Hosts that need only a token accept any user name with it.
     return basic_auth(user or "git", token or "") if user or token else None
 
 
@@ -151,6 +155,6 @@ def _url_under(url: str, path: str, parameter: str = "") -> str:
 def _upload_pack_beside(response: Response) -> str:
     path, _, query = response.url.partition("?")
     if not path.endswith("/info/refs"):
-        raise SourceInvalid(f"{response.shown} redirects to something that is no Git repository")
+        raise SourceInvalid(f"{response.shown} redirects to something that is not a Git repository")
     query = "&".join(part for part in query.split("&") if not part.startswith("service="))
     return _url_under(f"{path.removesuffix('/info/refs')}?{query}", "git-upload-pack")

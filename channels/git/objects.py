@@ -1,4 +1,4 @@
-"""Git's four kinds of object."""
+"""Hashes and parses Git's objects: commits, trees, blobs and tags."""
 
 import hashlib
 import re
@@ -17,7 +17,7 @@ OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 class ObjectKind(IntEnum):
-    """Numbered as in a pack."""
+    """An object's type, with the number that it has in a pack."""
 
     commit = 1
     tree = 2
@@ -30,7 +30,7 @@ class GitObject(NamedTuple):
     content: bytes
 
     def id(self, length: int) -> str:
-        """Its hash, in a repository whose ids have this many digits."""
+        """Compute the object's id: SHA-1 if `length` is 40 hex digits, and otherwise SHA-256."""
         head = f"{self.kind.name} {len(self.content)}\0".encode()
         digest = hashlib.sha1(head) if length == 40 else hashlib.sha256(head)
         digest.update(self.content)
@@ -42,6 +42,7 @@ class GitObject(NamedTuple):
         return re.findall(rb"(?m)^%s (.*)$" % name.encode(), headers)
 
     def links(self, name: str) -> list[str]:
+        """The object ids in the headers of this name, such as `parent`."""
         ids = [value.decode("latin-1") for value in self.fields(name)]
         if not all(map(OBJECT_ID.fullmatch, ids)):
             raise Malformed(f"a {self.kind.name} with a damaged {name} line")

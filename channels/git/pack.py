@@ -1,6 +1,13 @@
-"""Unpacks a pack into a store as it arrives. Each object's id is computed from its bytes.
+"""Reads a Git pack into a store while it is being downloaded.
 
-Sizes are checked before anything is inflated, which dulwich's pack reader does not do.
+A pack is a series of zlib-compressed objects. Some are deltas, which describe an object as changes
+to a base. The base is an object of the same pack or, in a thin pack, one that the store already
+has. A delta whose base has not arrived yet waits in memory. Recent objects are cached, since they
+are the likely bases, and rows go to the store in batches.
+
+The server is not trusted. Each object's id is computed from its bytes, and its declared size is
+checked against the limits before anything is inflated or any delta is applied. dulwich's pack
+reader has no such check, so only its `apply_delta` is used.
 """
 
 import zlib
@@ -19,7 +26,7 @@ from fetcher.settings import MIB, Settings
 
 _BATCH_BYTES = 4 * MIB
 _RECENT_BYTES = 8 * MIB
-# About what an object costs in memory besides its content.
+# Roughly the bytes of memory that an object needs besides its content.
 _OVERHEAD = 256
 # A tree takes about this many times its size once it is parsed.
 _TREE_GROWTH = 8
@@ -51,7 +58,8 @@ class Unpacker:
             raise Malformed("a pack with no valid header")
         for _ in range(int.from_bytes(stream.exactly(4))):
             self._read_object(stream)
-        stream.exactly(self._id_length // 2)  # The checksum, which the ids make needless.
+        # Skip the pack's checksum: every object has been hashed already.
+        stream.exactly(self._id_length // 2)
         stream.drain()
         if self._waiting:
             raise Incomplete
@@ -69,7 +77,7 @@ class Unpacker:
             content, deflated = _inflate(stream, size)
             self._add(offset, GitObject(ObjectKind(kind), content), deflated)
         else:
-            raise Malformed("a pack with an object of no known kind")
+            raise Malformed("a pack with an object of an unknown type")
         self._apply_waiting_deltas(offset)
 
     def _read_base(self, stream: Stream, kind: int, offset: int) -> DeltaBase:
@@ -99,7 +107,7 @@ class Unpacker:
             self._settings.check("max_git_object_bytes", self._waiting_bytes, what)
 
     def _apply_waiting_deltas(self, offset: int) -> None:
-        """Apply the deltas that waited for this object, and those that waited for them."""
+        """Apply the deltas whose base is the object at `offset`, then those based on them."""
         arrived = [offset]
         while self._waiting and arrived:
             offset = arrived.pop()
@@ -137,11 +145,11 @@ def _cost(held: GitObject) -> int:
 
 
 def _read_number(stream: Stream) -> bytes:
-    """The bytes of a number whose high bits say that another follows."""
+    """Read the bytes of a variable-length number. A set high bit means that more follow."""
     number = stream.take(1)
     while number[-1] & 128:
         if len(number) == _MAX_NUMBER_BYTES:
-            raise Malformed("a pack with an endless number")
+            raise Malformed("a pack with a number that is too long")
         number += stream.take(1)
     return number
 
@@ -154,7 +162,7 @@ def _little_endian(number: bytes) -> int:
 
 
 def _result_size(delta: bytes) -> int:
-    """A delta begins with the size of its base and that of its result."""
+    """Read the size of a delta's result, which follows the size of its base in the header."""
     ends = [at + 1 for at, byte in enumerate(delta[: 2 * _MAX_NUMBER_BYTES]) if byte < 128]
     if len(ends) < 2:
         raise Malformed("a pack with a damaged delta")
@@ -169,7 +177,7 @@ def _apply(base: bytes, delta: bytes) -> bytes:
 
 
 def _inflate(stream: Stream, size: int) -> tuple[bytes, bytes]:
-    """An object's content, and the same as it was sent."""
+    """Read one object of `size` bytes. Return its content, and its compressed bytes as sent."""
     inflater, content, deflated = zlib.decompressobj(), [], []
     missing, end = size, stream.position + 2 * size + 1024
     while not inflater.eof and missing >= 0 and stream.position < end:

@@ -1,7 +1,14 @@
-"""The client's side of `git-upload-pack`, in protocol versions 0 and 2.
+"""Builds the requests and parses the responses of `git-upload-pack`, in versions 0 and 2.
 
-dulwich's clients list the refs anew before each fetch and ask for the capabilities before each
-listing. Knowing both already, a look-up and a fetch are one round trip each.
+The server speaks first, with an advertisement of its capabilities. In version 0 the advertisement
+also lists every ref. In version 2 the client asks for the refs that it needs with `ls-refs`. A
+fetch is one request, with the wants, the haves and `done`; there are no rounds of negotiation. The
+pack comes back in side-band packets. http.py and ssh.py carry these messages, and each implements
+`Remote`.
+
+dulwich's clients are not used, because they list the refs again before each fetch and ask for the
+capabilities before each listing. Over HTTP, with the capabilities cached, a look-up and a fetch
+take one round trip each.
 """
 
 import re
@@ -28,21 +35,21 @@ _PEELED = re.compile(r" peeled:(\S+)")
 
 
 class NoSuchObject(Exception):
-    """A server that hands out any commit by its id does not have this one."""
+    """The server does not have the commit, as opposed to refusing to send it by its id."""
 
 
 @dataclass(frozen=True)
 class Ref:
     id: str
     peeled: str
-    """The commit, where `id` is an annotated tag; else `id` again."""
+    """The commit that `id` points to if `id` is an annotated tag, and otherwise `id` itself."""
     moving: bool = True
-    """False if it was asked for by its id."""
+    """True for a branch or a tag, and False for a commit that was requested by its id."""
 
 
 @dataclass(frozen=True)
 class RefFilter:
-    """Full ref names. One that ends in a slash stands for all the refs under it."""
+    """The refs to list, by full name. A name that ends in a slash matches all refs under it."""
 
     names: tuple[str, ...] = ()
 
@@ -55,22 +62,23 @@ class PackRequest:
     wants: Sequence[str]
     haves: Sequence[str]
     shallow: bool
-    """No history is wanted, and none is held behind `haves`."""
+    """True if no history is wanted, and the store has the `haves` without their history."""
 
 
 @dataclass(frozen=True)
 class Advertisement:
-    """What a server says first. Only in version 0 does that hold the refs."""
+    """The server's first message. `refs` is None in version 2, which lists them on request."""
 
     capabilities: frozenset[str]
     refs: dict[str, Ref] | None
 
     def offered(self, *capabilities: str) -> list[str]:
+        """Those of the given capabilities that the server has."""
         return [capability for capability in capabilities if capability in self.capabilities]
 
 
 class Remote(Protocol):
-    """One repository, for the time of one deadline."""
+    """Access to one repository, for one look-up or fetch and within its deadline."""
 
     warnings: tuple[Notice, ...]
 
@@ -124,7 +132,7 @@ def pack_request(advertisement: Advertisement, wanted: PackRequest) -> bytes:
 
 
 def read_pack(stream: Stream, advertisement: Advertisement) -> Iterator[bytes]:
-    """The pack's bytes. The acknowledgements before them tell us nothing that we need."""
+    """Yield the pack's bytes, skipping the acknowledgements before them and progress messages."""
     for packet in chain([_first_band(stream, advertisement)], stream.section()):
         if packet.startswith(_PACK_DATA):
             yield packet[1:]
@@ -133,7 +141,8 @@ def read_pack(stream: Stream, advertisement: Advertisement) -> Iterator[bytes]:
 
 
 def _first_band(stream: Stream, advertisement: Advertisement) -> bytes:
-    if stream.at_end():  # How Git before 2.22 refuses.
+    """Skip to the first side-band packet, and return it."""
+    if stream.at_end():  # Git before 2.22 refuses by closing the connection.
         raise Refused
     try:
         while not (packet := stream.packet() or b"").startswith((_PACK_DATA, _PROGRESS, _FATAL)):
@@ -154,7 +163,7 @@ def _capabilities(words: Iterable[str]) -> frozenset[str]:
     words = iter(words)
     capabilities = frozenset(word[:50] for word in islice(words, _MAX_CAPABILITIES))
     if next(words, None) is not None:
-        raise Malformed("an endless list of capabilities")
+        raise Malformed("too many capabilities")
     return capabilities
 
 

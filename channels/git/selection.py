@@ -1,4 +1,4 @@
-"""Which commit a selector means."""
+"""Looks up the commit that a selector names."""
 
 import re
 
@@ -14,11 +14,11 @@ _GIVE_FULL_ID = "give all 40 digits (64 with SHA-256), since no Git server looks
 
 def select(remote: Remote, source: Source, selector: Selector) -> Ref:
     if commit := _commit_of(selector):
-        remote.refs(RefFilter(("HEAD",)))  # Only to prove access.
+        remote.refs(RefFilter(("HEAD",)))  # The result is unused: the request proves access.
         return Ref(commit, commit, moving=False)
     described, names = _candidates(selector)
     if not all(map(_REF_NAME.fullmatch, names)):
-        raise InvalidRequest(f"the {described} is no valid name of a Git ref")
+        raise InvalidRequest(f"the {described} is not a valid Git ref name")
     refs = remote.refs(RefFilter(names))
     for name in names:
         if name in refs:
@@ -28,13 +28,13 @@ def select(remote: Remote, source: Source, selector: Selector) -> Ref:
 
 def _commit_of(selector: Selector) -> str | None:
     if selector.commit and not OBJECT_ID.fullmatch(selector.commit.lower()):
-        raise InvalidRequest(f"{selector.commit!r} is no full commit id; {_GIVE_FULL_ID}")
+        raise InvalidRequest(f"{selector.commit!r} is not a full commit id; {_GIVE_FULL_ID}")
     text = selector.commit or ("" if selector.tag or selector.branch else selector.ref)
     return text.lower() if OBJECT_ID.fullmatch(text.lower()) else None
 
 
 def _candidates(selector: Selector) -> tuple[str, tuple[str, ...]]:
-    """How a message calls it, and the full names that it may have, in Git's order."""
+    """Describe the selector for messages, and list the refs that it may name, in Git's order."""
     if tag := selector.tag:
         return f"tag {tag!r}", (f"refs/tags/{tag.removeprefix('refs/tags/')}",)
     if branch := selector.branch:

@@ -1,6 +1,8 @@
-"""Signed commits. The libraries are imported on first use, since most channels name no keys.
+"""Verifies a commit's SSH or PGP signature against the keys in the channel's ConfigMap.
 
-dulwich's wrappers of them read keys from files only, and fail for all if one key has expired.
+sshsig and pysequoia do the cryptography. They are imported on first use, since most channels list
+no keys. dulwich's wrappers are not used: they read keys only from files, and reject every signature
+if one listed key has expired.
 """
 
 import base64
@@ -26,11 +28,14 @@ _TIME_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
 class _Unverified(Exception):
-    """The text completes "the commit ..."."""
+    """The signature is not accepted. The message continues the sentence "the commit ..."."""
 
 
 def check_signature(source: Source, id: str, commit: GitObject) -> None:
-    """A ConfigMap key that is present but empty allows nobody."""
+    """Raise VerificationFailed if the ConfigMap lists signers and none of them signed the commit.
+
+    If `allowedSigners` or `pgpKeys` is present but empty, nobody is allowed.
+    """
     if source.config.keys().isdisjoint(["allowedSigners", "pgpKeys"]):
         return
     payload, signature = _split(commit, b"gpgsig" if len(id) == 40 else b"gpgsig-sha256")
@@ -50,7 +55,7 @@ def check_signature(source: Source, id: str, commit: GitObject) -> None:
 
 
 def _split(commit: GitObject, header: bytes) -> tuple[bytes, bytes]:
-    """What was signed, and the signature."""
+    """Split a commit into the bytes that were signed and the signature."""
     end = commit.content.find(b"\n\n") + 1 or len(commit.content)
     headers, message = commit.content[:end], commit.content[end:]
     signature = b"".join(value for name, value in _SIGNATURE.findall(headers) if name == header)
@@ -115,11 +120,13 @@ def _check_ssh(
             "has an SSH signature of a kind that cannot be checked: ed25519 and RSA keys "
             "are supported, ECDSA keys, hardware keys and certificates are not"
         ) from None
-    # sshsig asserts that the signature's algorithm is the key's.
+    # sshsig raises AssertionError if the signature's algorithm differs from the key's.
     except (sshsig.InvalidSignature, ValueError, OverflowError, AssertionError):
-        raise _Unverified("has an SSH signature that does not fit its content") from None
+        raise _Unverified("has an SSH signature that does not match its content") from None
     if not any(_allows(signer, key, when) for signer in signers):
-        raise _Unverified("is signed with an SSH key that is not allowed, or not at that date")
+        raise _Unverified(
+            "is signed with an SSH key that is not allowed, or was not valid at the commit's date"
+        )
 
 
 def _certificates(text: str) -> list["Cert"]:
@@ -132,7 +139,7 @@ def _certificates(text: str) -> list["Cert"]:
         certificates = []
     if text.strip() and not certificates:
         raise InvalidRequest(
-            "pgpKeys in the channel's ConfigMap must hold what `gpg --export --armor` prints"
+            "pgpKeys in the channel's ConfigMap must be the output of `gpg --export --armor`"
         )
     return certificates
 

@@ -1,4 +1,8 @@
-"""Git over SSH. Each call logs in anew: a kept session would outlive a withdrawn key."""
+"""Git over SSH, with paramiko.
+
+Every look-up and fetch logs in again, because a session that stayed open would keep working after
+its key was revoked.
+"""
 
 import logging
 import socket
@@ -48,20 +52,26 @@ class _Address:
         if "://" in source.url:
             path = unquote(parts.path)
             path = path[1:] if path.startswith("/~") else path
-        else:  # Relative to the user's home unless it begins with a slash, and never escaped.
+        # In `user@host:path`, the path is never percent-encoded. It is relative to the user's home
+        # unless it begins with a slash.
+        else:
             path = source.url.removeprefix(parts.netloc + ":")
         user = unquote(parts.username or "git")
         if not path.strip("/") or path.startswith("-") or not (user + path).isprintable():
-            raise InvalidRequest(f"{str(source)!r} has no valid user and path of a repository")
+            raise InvalidRequest(f"{str(source)!r} does not have a valid user and repository path")
         return cls(user, parts.hostname or "", parts.port or 22, path)
 
     @property
     def known_as(self) -> str:
+        """The host as `known_hosts` spells it."""
         return self.host if self.port == 22 else f"[{self.host}]:{self.port}"
 
     @property
     def command(self) -> str:
-        """Always in single quotes, as Git has it: hosts parse this without a shell."""
+        """The remote command.
+
+        Like Git, it always quotes the path: some hosts parse it with no shell.
+        """
         return "git-upload-pack '{}'".format(self.path.replace("'", r"'\''").replace("!", r"'\!'"))
 
 
@@ -69,9 +79,9 @@ class SshClient:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.host_keys = HostKeys(settings)
-        # Opening a key with a passphrase is slow by design.
+        # Keys are cached, because decrypting one is slow by design.
         self.load_key = lru_cache(_KEPT_KEYS)(load_key)
-        # It logs tracebacks and the server's own words.
+        # paramiko would log tracebacks, and text that the server sent.
         logging.getLogger("paramiko").setLevel(logging.CRITICAL + 1)
 
     def remote(self, source: Source, deadline: Deadline) -> "SshRemote":
@@ -80,6 +90,8 @@ class SshClient:
 
 
 class SshRemote:
+    """A `Remote` over SSH."""
+
     def __init__(self, client: SshClient, source: Source, deadline: Deadline) -> None:
         self._client, self._source, self._deadline = client, source, deadline
         self._settings = client.settings
@@ -172,7 +184,7 @@ class SshRemote:
 
 @contextmanager
 def _translating_parse_errors() -> Iterator[None]:
-    """paramiko passes on whatever its parsers raise."""
+    """Raise Malformed for the built-in exceptions that escape from paramiko's parsers."""
     try:
         yield
     except (ValueError, LookupError, TypeError, ArithmeticError) as error:
@@ -183,21 +195,22 @@ def _output(channel: Channel) -> Iterator[bytes]:
     while chunk := channel.recv(_CHUNK_BYTES):
         yield chunk
     stderr = channel.recv_stderr(_CHUNK_BYTES)
-    # With no exit status, or that of a signal, it was the connection or the process that ended.
+    # No exit status, or that of a signal, means a lost connection or a killed process, and not a
+    # refusal.
     if 0 < channel.recv_exit_status() <= 128:
         raise Refused(stderr)
     raise Truncated
 
 
 def _end_session(channel: Channel) -> None:
-    """Spares the server's log an error. It may have gone already."""
+    """Send a flush packet so that the server logs no error. The server may have left already."""
     with suppress(SSHException, OSError, EOFError):
         channel.sendall(b"0000")
 
 
 @contextmanager
 def _shut_down_at(deadline: Deadline, connection: socket.socket) -> Iterator[None]:
-    """Some of paramiko's waits take no timeout, but all end with the connection."""
+    """Shut the socket down at the deadline, since some of paramiko's waits take no timeout."""
 
     def cut() -> None:
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""The private key in a channel's Secret."""
+"""Loads the private SSH key from a channel's Secret, in OpenSSH's format or PEM."""
 
 import base64
 import io
@@ -11,7 +11,8 @@ from paramiko import ECDSAKey, Ed25519Key, PKey, RSAKey, SSHException
 
 from fetcher.errors import InvalidRequest
 
-# Nothing can interrupt the rounds. ssh-keygen takes 24, and careful people 100.
+# The rounds of key derivation cannot be interrupted, so they are limited. ssh-keygen uses 24 by
+# default, and 100 is a common stricter choice.
 _MAX_ROUNDS = 1000
 
 
@@ -20,7 +21,7 @@ def load_key(text: str, passphrase: str | None) -> PKey:
     with suppress(ValueError, TypeError, UnsupportedAlgorithm, SSHException):
         try:
             return _for_paramiko(_parse(pem, None))
-        except (TypeError, ValueError):  # A passphrase is needed, or the text is no key.
+        except (TypeError, ValueError):  # The key needs a passphrase, or is not a key.
             return _for_paramiko(_parse(pem, (passphrase or "").encode(errors="replace")))
     raise InvalidRequest(
         "sshKey in the channel's Secret must be a private ed25519, ECDSA or RSA key, "
@@ -40,7 +41,11 @@ def _parse(pem: bytes, passphrase: bytes | None) -> object:
 
 
 def _rounds(pem: bytes) -> int:
-    """The cipher's name, the KDF's name and then its options, which end in the rounds."""
+    """Read the number of key derivation rounds from an OpenSSH private key.
+
+    The first three fields are the cipher's name, the KDF's name and the KDF's options. The rounds
+    are the last four bytes of the options.
+    """
     body = pem.partition(b"-----BEGIN OPENSSH PRIVATE KEY-----")[2].partition(b"-----END")[0]
     rest, field = base64.b64decode(body).removeprefix(b"openssh-key-v1\0"), b""
     for _ in range(3):

@@ -1,7 +1,16 @@
-"""One source's objects, in one SQLite file or in memory.
+"""Stores one source's Git objects in a SQLite file, or in memory if the disk cannot be used.
 
-Nothing is synced or journalled on disk. A crash may leave any bytes behind, so every object is
-checked against its id when it is read.
+Each source identity (URL, credentials and trust settings) has its own file, so one channel never
+reads what another's credentials fetched. Unlike a bare repository, a single file is evicted with
+one unlink, and a tree that has it open can go on reading.
+
+There are three tables. `objects` has the compressed objects by id. `whole_trees` lists the trees
+whose files and subtrees are all present. `tips` lists the commits that were fetched, which the next
+fetch offers to the server as haves.
+
+The store is only a cache, so it is neither synced nor journalled on disk, and a crash may corrupt
+it. Every object is therefore checked against its id when it is read. On any sign of damage the file
+is deleted and StoreBroken is raised, and the commit is fetched again.
 """
 
 import sqlite3
@@ -37,7 +46,7 @@ class StoreBroken(Exception):
 
 
 class TooLarge(Exception):
-    """The object is over the limit that its reader set."""
+    """The object is larger than the limit that was passed to `GitStore.get`."""
 
 
 class Row(NamedTuple):
@@ -48,14 +57,14 @@ class Row(NamedTuple):
 
 
 class GitStore:
-    """Safe on any thread. The file stays open, and so outlives eviction, while this is held."""
+    """One source's objects. Thread-safe, and readable even after its file has been evicted."""
 
     def __init__(self, disk: DiskCache, path: Path | None, undeletable: set[Path]) -> None:
         self._disk, self._path, self._undeletable = disk, path, undeletable
         self._lock = threading.Lock()
         self._inode: int | None = None
         self.memory = _PAGE_CACHE_KIB * 1024
-        """The bytes that it holds: its page cache, and its objects if it has no file."""
+        """The bytes of memory in use: the page cache, plus the objects if there is no file."""
         with self._discarding_on_error():
             self._db = sqlite3.connect(
                 path or ":memory:", timeout=_BUSY_SECONDS, check_same_thread=False
@@ -102,14 +111,14 @@ class GitStore:
         return self._among(f"SELECT id FROM objects WHERE kind = {ObjectKind.blob:d} AND id", ids)
 
     def complete_trees_among(self, trees: Collection[str]) -> set[str]:
-        """Those that are known to have everything below them here."""
+        """Those of `trees` whose files and subtrees are all known to be in the store."""
         return self._among("SELECT id FROM whole_trees WHERE id", trees)
 
     def mark_complete(self, trees: Iterable[str]) -> None:
         self._write("INSERT OR IGNORE INTO whole_trees VALUES (?)", [(id,) for id in trees])
 
     def tips(self, count: int, *, shallow: bool) -> list[str]:
-        """What was fetched last, without its history or with it."""
+        """The latest ids that were fetched: without history if `shallow`, and otherwise with it."""
         query = "SELECT id FROM tips WHERE shallow = ? ORDER BY rowid DESC LIMIT ?"
         with self._discarding_on_error(), self._lock:
             rows = self._db.execute(query, [shallow, count])
@@ -144,14 +153,14 @@ class GitStore:
     def _discarding_on_error(self) -> Iterator[None]:
         try:
             yield
-        # A damaged row may hold a value of any type, and a damaged page may claim any size.
+        # A damaged row may contain a value of any type, and a damaged page may claim any size.
         except (sqlite3.Error, zlib.error, ValueError, TypeError, MemoryError) as error:
             self.discard()
             raise StoreBroken from error
 
 
 class GitStores:
-    """Shares each source's store among its trees, and holds none open by itself."""
+    """Gives all trees of a source the same store. A store closes when nothing refers to it."""
 
     def __init__(self, disk: DiskCache) -> None:
         self._disk = disk
@@ -177,7 +186,7 @@ class GitStores:
 
 
 def _remove(path: Path, undeletable: set[Path]) -> bool:
-    """A broken file that a read-only disk keeps must not be opened again."""
+    """Delete a store's file. If a read-only disk prevents that, mark it as not to be opened."""
     try:
         path.unlink(missing_ok=True)
     except OSError:

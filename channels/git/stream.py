@@ -1,4 +1,4 @@
-"""What a Git server sends, as bytes and as pkt-lines."""
+"""Reads a Git server's response as bytes or as pkt-lines, within the size limit."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -9,15 +9,15 @@ _LENGTH = re.compile(rb"[0-9a-fA-F]{4}")
 
 
 class Malformed(Exception):
-    """The server sent what Git would not. The text says what, in words of our own."""
+    """The response is not valid Git. The message continues "the server sent", in our own words."""
 
 
 class Truncated(Exception):
-    """The answer ended before it was whole."""
+    """The response ended before it was complete."""
 
 
 class Refused(Exception):
-    """The server turned the request down. Its `words` are for matching, never for showing."""
+    """The server refused the request. `server_text` is for matching only, and is never shown."""
 
     def __init__(self, server_text: bytes = b"") -> None:
         super().__init__()
@@ -44,7 +44,7 @@ class Stream:
         return not self._chunk
 
     def take(self, most: int) -> bytes:
-        """One byte at least."""
+        """Read between one and `most` bytes."""
         if self.at_end():
             raise Truncated
         piece = self._chunk[self._at : self._at + most]
@@ -52,7 +52,7 @@ class Stream:
         return piece
 
     def put_back(self, count: int) -> None:
-        """Undo the end of the last `take`."""
+        """Unread the last `count` bytes of the latest `take`."""
         self._at -= count
 
     def exactly(self, count: int) -> bytes:
@@ -67,7 +67,7 @@ class Stream:
             self._at = len(self._chunk)
 
     def packet(self) -> bytes | None:
-        """The next pkt-line; None for one that ends a section."""
+        """Read the next pkt-line. Return None for one that ends a section, such as a flush."""
         head = self.exactly(4)
         if not _LENGTH.fullmatch(head):
             raise Malformed("text that is not Git's protocol")

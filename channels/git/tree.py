@@ -17,7 +17,7 @@ _SERVER = re.compile(r"^([^/]*://[^/]*/?|[^/]*:/?|)")
 
 
 class GitTree:
-    """Two threads may list one folder at once; they get equal listings, so no lock is needed."""
+    """The `Tree` of a commit. It needs no lock: threads that list one folder get equal listings."""
 
     def __init__(self, store: GitStore, root: str, source: Source, settings: Settings) -> None:
         self._store, self._root = store, root
@@ -35,7 +35,9 @@ class GitTree:
             entries = [*self._load(id, "max_git_object_bytes", folder or ".").entries(len(id))]
             listing = dict(entries)
             if len(listing) < len(entries):
-                raise InvalidManifest(f"{folder or '.'} holds two entries of one name; remove one")
+                raise InvalidManifest(
+                    f"{folder or '.'} has two entries with the same name; remove one"
+                )
             self._listings[folder] = listing
             self._entries += len(listing)
         return self._listings[folder]
@@ -72,18 +74,20 @@ class GitTree:
             )
             urls = {place.rstrip(b"/"): url for place, url, _ in modules}
         except (ValueError, IndexError):
-            raise InvalidManifest(".gitmodules is no valid Git configuration file") from None
+            raise InvalidManifest(".gitmodules is not a valid Git configuration file") from None
         url = urls.get(path.encode(errors="surrogateescape"))
         if not url:
             raise InvalidManifest(
-                f"{path} is a submodule that .gitmodules gives no URL; add one, "
-                "or have the folder ignored"
+                f"{path} is a submodule with no URL in .gitmodules; add one, or ignore the folder"
             )
         return _absolute(url.decode(errors="replace"), self._source.url, path)
 
 
 def _absolute(url: str, parent: str, path: str) -> str:
-    """Git takes the parent's URL for a folder. Unlike Git, `..` never replaces its host."""
+    """Resolve a submodule's URL against its parent's URL, which Git treats as a folder.
+
+    Unlike in Git, `..` can never replace the host.
+    """
     if not url.startswith(("./", "../")):
         return url
     parent, mark, query = parent.partition("?")

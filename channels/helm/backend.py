@@ -1,4 +1,9 @@
-"""A revision is one chart archive, known by its SHA-256. Its tree's root is the chart."""
+"""The Helm backend. A revision is one chart archive, identified by its SHA-256.
+
+`pin` selects a version from an index (repository.py) or an OCI registry (registry.py). `open`
+downloads the archive, verifies its digest and unpacks it in memory. The root of the tree is the
+chart's folder.
+"""
 
 from channels.helm.registry import Registries
 from channels.helm.repository import Repositories
@@ -33,7 +38,8 @@ class HelmBackend:
         try:
             archive = chart_version.verified(chart_version.download(deadline))
         except (VerificationFailed, ChartNotFound):
-            # The publisher is at fault only if this archive is still the one that is listed.
+            # If another archive is listed by now, the chart was replaced after `pin`, and the core
+            # should pin again.
             if self._find(source, selector, deadline).digest != chart_version.digest:
                 raise RevisionGone(
                     f"{chart_version.shown} was replaced while it was read"

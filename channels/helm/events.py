@@ -1,6 +1,6 @@
-"""Builds chosen parts of a YAML or JSON document from parser events, and passes over the rest.
+"""Builds selected parts of a YAML or JSON document from parser events, and skips the rest.
 
-Every scalar stays text, so that `version: 1.10` is not 1.1.
+Every scalar stays a string, so that `version: 1.10` does not become 1.1.
 """
 
 from collections.abc import Callable, Container
@@ -26,7 +26,7 @@ _TEXT_PER_NODE = 64
 
 
 class EventReader:
-    """Each method takes a node's first event, and consumes the node."""
+    """Reads nodes from a parser. `value` and `skip` consume a node, given its first event."""
 
     def __init__(self, parser: CBaseLoader, what: str, settings: Settings) -> None:
         self.next: Callable[[], Any] = parser.get_event
@@ -36,7 +36,7 @@ class EventReader:
         self._depth = self._held = self._anchored = self._aliased = 0
 
     def value(self, event: Any, keys: Container[str] | None = None) -> Any:
-        """Of the outermost mappings in it, only `keys` are built."""
+        """Build a node. If `keys` is given, its outermost mappings keep only those keys."""
         if type(event) is AliasEvent:
             return self._alias(event)
         if event.anchor is None:
@@ -48,7 +48,11 @@ class EventReader:
         return value
 
     def mapping(self, read: Callable[[str, Any], Any]) -> dict[str, Any]:
-        """The rest of a mapping that has begun. `read` consumes a value, and None leaves it out."""
+        """Read the rest of a mapping whose start event has been consumed.
+
+        `read` is called with each key and the first event of its value. It must consume the value,
+        and may return None to leave the key out.
+        """
         self._depth += 1
         self._check(self._depth)
         own: dict[str, Any] = {}
@@ -68,7 +72,7 @@ class EventReader:
         return merged | own if merged else own
 
     def skip(self, event: Any) -> None:
-        """Most of a document's events pass through this loop."""
+        """Consume a node, building only its anchored parts. Most events pass through this loop."""
         depth, next_event = 0, self.next
         while True:
             kind = type(event)
@@ -85,7 +89,7 @@ class EventReader:
             event = next_event()
 
     def reset_count(self) -> None:
-        """The caller has let go of what was built so far."""
+        """Stop counting the nodes built so far, which the caller has dropped, except anchors."""
         self._held = self._anchored
 
     def _build(self, event: Any, keys: Container[str] | None) -> Any:
@@ -127,7 +131,7 @@ class EventReader:
 
 
 def _merge(value: Any) -> dict[str, Any]:
-    """What `<<` brings in. Of several mappings, the first wins."""
+    """Combine the mappings that a `<<` key merges in. The first one to have a key wins."""
     merged: dict[str, Any] = {}
     for part in reversed(value if isinstance(value, list) else [value]):
         merged |= part if isinstance(part, dict) else {}

@@ -23,7 +23,7 @@ class IndexEntry(NamedTuple):
 
 
 class Index:
-    """Each chart's versions are packed, at about 50 bytes each, until someone asks for them."""
+    """A parsed index. A chart's versions stay compressed, at about 50 bytes each, until needed."""
 
     def __init__(self, charts: dict[str, bytes]) -> None:
         self._charts = charts
@@ -41,23 +41,23 @@ def read_index(body: Body, settings: Settings) -> Index:
         charts = reader.charts()
     except YAMLError as error:
         if not body.framed:
-            raise _cut_short(body) from None
+            raise _maybe_truncated(body) from None
         raise SourceInvalid(
-            f"{body.shown} is no Helm index: {_reason(error)}; check the channel's pathname"
+            f"{body.shown} is not a Helm index: {_reason(error)}; check the channel's pathname"
         ) from None
     except RecursionError:
         raise LimitExceeded(f"the index {body.shown} is nested too deeply") from None
     finally:
         parser.dispose()
     if reader.has_open_end and not body.framed:
-        raise _cut_short(body)
+        raise _maybe_truncated(body)
     return Index(charts)
 
 
-def _cut_short(body: Body) -> SourceUnreachable:
+def _maybe_truncated(body: Body) -> SourceUnreachable:
     return SourceUnreachable(
-        f"{body.shown} came with no Content-Length and does not end as an index does, with "
-        "`generated` after its entries, so it may be cut short"
+        f"{body.shown} came with no Content-Length and has no key such as `generated` after its "
+        "entries, so it may be truncated"
     )
 
 
@@ -71,7 +71,7 @@ class _IndexReader:
     def __init__(self, events: EventReader) -> None:
         self._events = events
         self.has_open_end = True
-        """Nothing follows the entries, so a cut among them would look like this too."""
+        """True if nothing follows the entries, so a truncated index would look the same."""
 
     def charts(self) -> dict[str, bytes]:
         events = self._events

@@ -1,4 +1,13 @@
-"""Prepares an index's text for the YAML parser, chunk by chunk."""
+"""Rewrites an index's bytes, chunk by chunk, on their way to the YAML parser.
+
+An index can be very large, and selection needs only four fields of each entry (`FIELDS`). For YAML,
+regular expressions remove the other fields from entries that have one of the usual block layouts,
+which saves most of the parsing. This is only an optimisation. An entry that has another layout,
+contains an anchor or spans two chunks is left for the parser, which gives the same result.
+
+A JSON index goes to the same parser. JSON is nearly a subset of YAML, so only the escapes and
+control characters that the parser would refuse are rewritten.
+"""
 
 import json
 import re
@@ -10,7 +19,8 @@ from fetcher.text import without_bom
 
 FIELDS = frozenset(["version", "digest", "urls", "keywords"])
 
-# A list item that is a block mapping, up to the next key or item that is no deeper than its dash.
+# Matches a list item that is a block mapping, up to the next key or item that is not indented
+# deeper than its dash.
 _ENTRY = re.compile(
     rb"""\n([ ]{2}|[ ]{4})-[ ](
         \w+:(?:[ ].*)?
@@ -24,18 +34,19 @@ _KEPT = {
     )
     for indent in (b"  ", b"    ")
 }
-# Anchors, which an alias may want, and what YAML counts as line breaks besides \n.
+# An entry is left as it is if it has an anchor, which an alias may refer to, or a line break other
+# than \n.
 _ANCHOR = re.compile(rb"&(?<=[\s\[{,:?]&)[^\s&]")
 _BREAKS = (b"\r", b"\xc2\x85", b"\xe2\x80\xa8", b"\xe2\x80\xa9")
 
 _JSON_START = re.compile(rb'\s*\{\s*"')
-# JSON that is no YAML: escaped surrogates, and control characters that JSON leaves bare.
+# Valid JSON that is not valid YAML: escaped surrogates, and unescaped control characters.
 _SURROGATES = re.compile(rb"\\(?:\\|u(?i:d[89a-f][0-9a-f]{2})(?:\\u(?i:d[c-f][0-9a-f]{2}))?)")
 _CONTROLS = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xef\xbf[\xbe\xbf]")
 
 
 class ParserInput:
-    """A stream that lets go of each chunk as the parser takes it."""
+    """The file-like object that the parser reads. Each chunk is freed once it has been read."""
 
     def __init__(self, body: Body) -> None:
         self._deadline = body.deadline
@@ -56,10 +67,7 @@ def _drain(chunks: deque[bytes]) -> Iterator[bytes]:
 
 
 def _drop_unused_fields(chunk: bytes) -> bytes:
-    """Blanks the unwanted fields of entries in the usual layouts, which saves most of the parse.
-
-    Whatever is unusual, or lies across two chunks, stays for the parser to read.
-    """
+    """Remove the fields that selection does not need from each entry that `_ENTRY` matches."""
     return _ENTRY.sub(_drop_from_entry, chunk)
 
 
@@ -68,13 +76,13 @@ def _drop_from_entry(found: re.Match[bytes]) -> bytes:
     if _ANCHOR.search(fields) or any(mark in fields for mark in _BREAKS):
         return whole
     kept = b"".join(_KEPT[indent].findall(b"\n%b  %b" % (indent, fields)))
-    # Comments keep the line numbers for error messages.
+    # Comment lines replace the removed lines, so that errors have the right line numbers.
     padding = b"\n#" * (fields.count(b"\n") + 1 - max(kept.count(b"\n"), 1))
     return b"%b\n%b- %b" % (padding, indent, kept.lstrip())
 
 
 def _split_at_commas(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """A comma is never part of what `_as_yaml` rewrites."""
+    """Cut the chunks again at commas, so that no sequence that `_as_yaml` rewrites is split."""
     pending: list[bytes] = []
     for chunk in chunks:
         head, comma, tail = chunk.rpartition(b",")

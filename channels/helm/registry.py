@@ -1,4 +1,13 @@
-"""Finds charts in an OCI registry."""
+"""Finds charts in an OCI registry.
+
+A chart version is a tag. The tag points to a manifest, which names two blobs: a config with the
+chart's metadata, and the archive. Each is verified against its SHA-256.
+
+An exact version or a digest is looked up with one HEAD request. A range needs the list of tags,
+whose versions are tried from the highest down until one has the wanted keywords. What a manifest
+and its config say is cached by the manifest's digest, so polling an unchanged chart downloads
+neither. registry_client.py handles the login.
+"""
 
 import hashlib
 import re
@@ -24,12 +33,14 @@ from fetcher.settings import Settings
 
 _CHART_LAYERS = ("application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/tar+gzip")
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
-# Helm reads `1.2` and `20260101` as versions elsewhere, but not among tags.
+# Among tags, Helm accepts only versions with three numbers, and not `1.2` or `20260101`.
 _WHOLE_VERSION = re.compile(r"v?[0-9]+\.[0-9]+\.[0-9]+([-+][0-9A-Za-z.+-]+)?")
 
 
 @dataclass(frozen=True)
 class _Artifact:
+    """What a manifest and its config say about a chart. `archive` is the digest of its blob."""
+
     archive: str
     version: str
     keywords: tuple[str, ...]
@@ -62,7 +73,7 @@ class Registries:
     def _candidates(
         self, client: RegistryClient, selector: Selector, deadline: Deadline, seen: list[str]
     ) -> Iterator[tuple[str, str]]:
-        """Versions with their manifests' digests, the best first. Listed tags go into `seen`."""
+        """Yield each version and its manifest's digest, best first. Add listed tags to `seen`."""
         wanted = selector.version.strip()
         if selector.digest:
             if digest := _digest_of(client, _reference(selector.digest), deadline):
@@ -82,7 +93,7 @@ class Registries:
             yield version, digest
 
     def _tags(self, client: RegistryClient, deadline: Deadline) -> set[str]:
-        """As versions: a tag has `_` for `+`."""
+        """List the tags on all pages, as versions: `_` in a tag means `+`."""
         tags: set[str] = set()
         url: str | None = f"{client.base}tags/list"
         asked = set()
@@ -93,7 +104,9 @@ class Registries:
                     raise ChartNotFound(f"{client.shown} does not exist; check spec.name")
                 page, url = json_of(response).get("tags", False), _next_page(response)
             if url in asked or not isinstance(page, list | None):
-                raise SourceInvalid(f"{client.shown} sent no list of tags, or one with no end")
+                raise SourceInvalid(
+                    f"{client.shown} sent an invalid list of tags, or one whose pages form a loop"
+                )
             tags.update(tag.replace("_", "+") for tag in strings_in(page) if len(tag) <= 128)
             count = max(len(tags), len(asked))
             self._settings.check("max_files", count, f"the number of tags of {client.shown}")
@@ -105,7 +118,7 @@ class Registries:
             artifact = self._artifacts.get(key)
         if artifact is None:
             artifact = _read_artifact(client, digest, deadline)
-            with self._lock, suppress(ValueError):  # Larger than the whole cache.
+            with self._lock, suppress(ValueError):  # Raised if it is larger than the cache.
                 self._artifacts[key] = artifact
         return artifact
 
@@ -117,7 +130,10 @@ def _reference(digest: str) -> str:
 
 
 def _digest_of(client: RegistryClient, reference: str, deadline: Deadline) -> str | None:
-    """By HEAD where that tells, since registries count each GET of a manifest as a pull."""
+    """The digest of the manifest for a tag or digest, or None if there is no such manifest.
+
+    HEAD is tried first, because registries count each GET of a manifest as a pull.
+    """
     url = f"{client.base}manifests/{reference.replace('+', '_')}"
     with client.request("HEAD", url, deadline) as response:
         if response.status == 404:
@@ -138,7 +154,9 @@ def _read_artifact(client: RegistryClient, digest: str, deadline: Deadline) -> _
     charts = [it for it in layers if isinstance(it, dict) and it.get("mediaType") in _CHART_LAYERS]
     archive, config = _digest_in(charts[0] if charts else None), _digest_in(manifest.get("config"))
     if not archive or not config:
-        raise ChartNotFound(f"{client.shown}@{digest} is no Helm chart; push it with `helm push`")
+        raise ChartNotFound(
+            f"{client.shown}@{digest} is not a Helm chart; push it with `helm push`"
+        )
     content = _blob(client, config, "max_file_bytes", deadline)
     metadata = parse_object(_verified(content, config, client), client.shown)
     version = str(metadata.get("version"))
@@ -160,7 +178,9 @@ def _get(client: RegistryClient, url: str, limit: str, deadline: Deadline) -> by
 
 def _verified(content: bytes, digest: str, client: RegistryClient) -> bytes:
     if _sha256(content) != digest:
-        raise VerificationFailed(f"what {client.shown} sent for {digest} has another digest")
+        raise VerificationFailed(
+            f"the content that {client.shown} sent for {digest} does not match that digest"
+        )
     return content
 
 

@@ -1,4 +1,9 @@
-"""Requests to one repository of an OCI registry, logged in the way that it asks for."""
+"""Sends requests to one repository of an OCI registry, and logs in when challenged.
+
+A 401 response says how to log in. For a Bearer challenge, the channel's credentials are exchanged
+for a token at the service that the challenge names. For any other, they are sent directly. The
+request is then repeated, and the header that worked is reused for a minute.
+"""
 
 import re
 import threading
@@ -17,7 +22,7 @@ from fetcher.errors import InvalidRequest, SourceAuthFailed, SourceInvalid
 from fetcher.formats.objects import is_true
 from fetcher.formats.urls import origin_of
 
-# The shortest life that the protocol gives a token. A revoked password is noticed within it.
+# The protocol's minimum lifetime of a token. A revoked password is noticed within this time.
 _LOGIN_SECONDS = 60
 _NAME = re.compile(r"[a-z0-9]+(?:(?:[./]|_{1,2}|-+)[a-z0-9]+)*")
 _PARAMETER = re.compile(r'\b(\w{1,20})=(?:"([^"]*)"|([^\s,]*))')
@@ -27,7 +32,7 @@ _ACCEPT = "application/vnd.oci.image.manifest.v1+json, application/json;q=0.9, *
 
 
 class LoginCache:
-    """The Authorization headers that worked lately, by source identity and repository."""
+    """The Authorization headers that worked recently, by source identity and repository."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -53,8 +58,9 @@ class RegistryClient:
             or not _NAME.fullmatch(self._name)
         ):
             raise InvalidRequest(
-                f"{str(source)!r} and the chart {chart!r} make no OCI name; write oci://host/path "
-                "in lower case, with no login or tag, and the chart's name in spec.name"
+                f"{str(source)!r} and the chart {chart!r} do not form a valid OCI name; write "
+                "oci://host/path in lower case, with no login or tag, and the chart's name in "
+                "spec.name"
             )
         scheme = "http" if is_true(source.config.get("plainHTTP")) else "https"
         host = "registry-1.docker.io" if parts.netloc == "docker.io" else parts.netloc
@@ -68,7 +74,8 @@ class RegistryClient:
     def request(self, method: str, url: str, deadline: Deadline) -> Iterator[Response]:
         remembered = self._logins.get(self.key) or self._source.credential("authHeader")
         with self._send(method, url, deadline, remembered) as response:
-            # A host that a blob was redirected to has no say in where the credentials go.
+            # Only the registry's own challenge is answered. A host that a blob was redirected to
+            # must not choose where the credentials go.
             if response.status != 401 or origin_of(response.url) != origin_of(self.base):
                 yield response
                 return
@@ -117,7 +124,7 @@ class RegistryClient:
         return token
 
     def _token_service(self, url: str) -> Source:
-        """The registry names who checks its passwords. That host gets the login and `caCerts`."""
+        """The Source for a token request. On another origin, it inherits only `caCerts`."""
         origin = origin_of(url)
         if origin == origin_of(self.base):
             return self._source
@@ -139,5 +146,5 @@ def parse_object(content: bytes, shown: str) -> dict[str, Any]:
     except orjson.JSONDecodeError:
         value = None
     if not isinstance(value, dict):
-        raise SourceInvalid(f"{shown} does not answer as an OCI registry does; check the URL")
+        raise SourceInvalid(f"{shown} did not answer like an OCI registry; check the URL")
     return value

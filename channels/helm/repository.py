@@ -46,7 +46,7 @@ class Repositories:
         download = partial(self._download, source, url, bare_digest(listed.digest), shown)
         if listed.digest:
             return ChartVersion(listed.version, bare_digest(listed.digest), shown, download)
-        # Only the archive itself can tell whether this version was pushed again.
+        # The index has no digest, so only the archive shows whether this version was pushed again.
         return ChartVersion.of(listed.version, shown, download(deadline))
 
     def _download(
@@ -59,7 +59,7 @@ class Repositories:
         if not archive.framed and digest not in ("", archive.digest):
             raise SourceUnreachable(
                 f"the archive of {shown} came with no Content-Length and does not have the digest "
-                "that is listed for it, so it may be cut short"
+                "that is listed for it, so it may be truncated"
             )
         return archive.content
 
@@ -97,7 +97,8 @@ def _select(index: Index, source: Source, selector: Selector) -> IndexEntry:
         if has_digest and has_keywords(selector, entry.keywords):
             candidates.setdefault(entry.version, entry)
     version = best(candidates, selector.version)
-    # Keywords must not turn a pre-release into "the only version". A digest does name one.
+    # `best` accepts a pre-release if it is the only candidate. That must not happen merely because
+    # keywords filtered out the others, but it may if a digest selects it.
     allows_prerelease = (
         selector.version or selector.digest or len({it.version for it in listed}) == 1
     )
@@ -110,7 +111,8 @@ def _index_url(source: Source) -> str:
     origin = origin_of(source.url)
     if origin is None or origin[0] not in ("http", "https"):
         raise InvalidRequest(
-            f"{str(source)!r} is no Helm repository; its URL begins with https://, http:// or oci://"
+            f"{str(source)!r} is not a Helm repository; its URL must begin with https://, http:// "
+            "or oci://"
         )
     parts = urlsplit(source.url)
     folder = parts.path.removesuffix("/index.yaml").rstrip("/")
@@ -118,7 +120,7 @@ def _index_url(source: Source) -> str:
 
 
 def _archive_url(source: Source, reference: str, shown: str) -> str:
-    """A relative URL gets the repository's query, which may be a signed token."""
+    """Resolve an entry's URL. A relative one inherits the repository's query, such as a token."""
     if reference.startswith("local://"):
         reference = reference.removeprefix("local://").lstrip("/")
     index = _index_url(source)

@@ -1,4 +1,4 @@
-"""One version of a chart, and how a selector picks it."""
+"""A selected chart version, and the selection helpers that indexes and registries share."""
 
 import hashlib
 from collections.abc import Callable, Iterable
@@ -16,11 +16,12 @@ class ChartVersion:
     digest: str
     """The SHA-256 that the archive must have, in hex."""
     shown: str
+    """The chart, its version and its source, as messages name them."""
     download: Callable[[Deadline], bytes] = field(repr=False)
     size: int = 0
-    """The bytes that `download` holds already."""
+    """The bytes that `download` keeps in memory, if the archive has been downloaded already."""
     manifest: str = ""
-    """In a registry, the SHA-256 of its manifest."""
+    """The SHA-256 of the OCI manifest, if the chart is in a registry."""
 
     @classmethod
     def of(cls, version: str, shown: str, archive: bytes) -> "ChartVersion":

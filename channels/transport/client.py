@@ -1,4 +1,13 @@
-"""HTTP requests on behalf of a source."""
+"""Sends HTTP requests on behalf of a source. Every backend's HTTP traffic passes through here.
+
+Redirects are followed here, and not by `requests`, so that each hop is checked against the
+allow-list and gets only what it may have. The source's login, client certificate and
+`insecureSkipVerify` apply only to its own origin, and to that host's redirect from port 80 to 443.
+Any other host gets only `caCerts`.
+
+Connections are pooled by origin and TLS settings, so one that was opened with a channel's client
+certificate, or without verification, never serves a channel with other settings.
+"""
 
 import logging
 import ssl
@@ -30,14 +39,14 @@ _HEADERS = {"User-Agent": "channel-fetcher", "Accept-Encoding": "gzip"}
 
 
 class Http:
-    """Safe on any thread. A connection is reused only under the TLS settings that opened it."""
+    """The HTTP client. It is thread-safe."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._lock = threading.Lock()
         self._pools: LRUCache[tuple[str, TlsSettings | None], OriginPool] = LRUCache(32)
         self._contexts: LRUCache[TlsSettings, ssl.SSLContext] = LRUCache(32)
-        # Its log lines hold whole URLs, signed queries included.
+        # urllib3 logs whole URLs, including signed queries.
         logging.getLogger("urllib3").propagate = False
 
     @contextmanager
@@ -54,13 +63,15 @@ class Http:
         follow: bool = True,
         known_as: Collection[str] = (),
     ) -> Iterator[Response]:
-        """`authorization`, or else a login in the source's URL, goes to its own origin only.
+        """Send a request, follow its redirects, and yield the response with its body unread.
 
-        The allow-list may hold `url` under a name in `known_as`, such as its `oci://` form.
+        `authorization`, or else a login in the source's URL, is sent only to the source's origin.
+        `known_as` has other names under which the allow-list may permit `url`, such as its `oci://`
+        form.
         """
         target = _parse(url)
         if target is None:
-            raise InvalidRequest(f"{without_secrets(url)!r} is no valid http:// or https:// URL")
+            raise InvalidRequest(f"{without_secrets(url)!r} is not a valid http:// or https:// URL")
         first = shown = without_secrets(_without_login(target))
         for hop in range(_MAX_REDIRECTS + 1):
             if hop or not any(is_allowed(name, self._settings) for name in known_as):
@@ -93,14 +104,16 @@ class Http:
             return self._pools.setdefault((origin, tls), pool)
 
     def _context(self, tls: TlsSettings) -> ssl.SSLContext:
-        with self._lock:  # Held while loading, or a burst of requests would each load the roots.
+        # The lock is held while loading, or each request of a burst would load the root
+        # certificates.
+        with self._lock:
             if tls not in self._contexts:
                 self._contexts[tls] = tls.context()
             return self._contexts[tls]
 
 
 def _parse(url: str) -> Url | None:
-    """Normalised, so that the policy sees the very URL that is sent."""
+    """Parse and normalise an HTTP(S) URL, so that the policy checks exactly what is sent."""
     try:
         parts = parse_url(url)
     except ValueError:
@@ -138,7 +151,7 @@ def _login_in(url: Url) -> dict[str, str]:
 
 def _prepare(method: str, url: Url, headers: dict[str, str], data: bytes | None) -> PreparedRequest:
     request = PreparedRequest()
-    # `prepare_url` would quote the URL anew, and so break signatures.
+    # `prepare_url` would quote the URL again, which breaks signed URLs.
     request.method, request.url = method, _without_login(url)
     request.prepare_headers(_HEADERS | headers)
     request.prepare_body(data, None)
@@ -152,5 +165,5 @@ def _redirected(answer: Response) -> Url:
     except ValueError:
         target = None
     if not location or target is None:
-        raise SourceInvalid(f"{answer.shown} redirects to something that is no HTTP(S) URL")
+        raise SourceInvalid(f"{answer.shown} redirects to something that is not an HTTP(S) URL")
     return target

@@ -1,4 +1,14 @@
-"""Documents that are asked for again and again, and seldom change."""
+"""Caches downloads that are polled often and seldom change: indexes, archives and single files.
+
+Every `get` is answered by a request to the server, because that request proves the caller's access.
+The cache saves the transfer and the parsing. It keeps the last response's validator (ETag or
+Last-Modified) for each source identity and URL, and sends a conditional request. It keeps parsed
+content by the SHA-256 of the bytes, so identical content is parsed once, whichever sources it came
+from.
+
+Concurrent calls for one identity and URL share a request, but only one that was sent after they
+began, so that no caller gets a response that is older than its call.
+"""
 
 import hashlib
 import threading
@@ -20,13 +30,16 @@ from fetcher.settings import Settings
 
 T = TypeVar("T")
 
-# A file put back with an older date passes If-Modified-Since. This bounds how long that lasts.
+# If-Modified-Since misses a file that is replaced by one with an older date. Validators expire so
+# that such a change is seen within this time.
 _VALIDATOR_SECONDS = 600
 _ENTRY_BYTES = 500
 
 
 @dataclass(frozen=True)
 class Body:
+    """A response's body, downloaded but not yet parsed. See `Response` for `framed` and `shown`."""
+
     chunks: deque[bytes]
     framed: bool
     shown: str
@@ -35,13 +48,15 @@ class Body:
 
 @dataclass(frozen=True)
 class DownloadFormat(Generic[T]):
+    """How one kind of download is named in messages, limited, parsed and measured."""
+
     what: str
     limit: str
-    """The setting that bounds the body."""
+    """The name of the setting that limits the body's size."""
     parse: Callable[[Body], T]
     size_of: Callable[[T], int]
     compressed: bool = False
-    """Already gzipped. Servers call that a Content-Encoding, which must then stay on."""
+    """True for a gzip file. Some servers label it with a Content-Encoding, which is not decoded."""
 
     @property
     def headers(self) -> dict[str, str]:
@@ -69,7 +84,7 @@ def join_chunks(body: Body) -> bytes:
 
 
 class DownloadCache(Generic[T]):
-    """Validators are kept per source identity; parsed content is shared by its own hash."""
+    """Downloads and parses files of one format. It is thread-safe."""
 
     def __init__(
         self, http: Http, settings: Settings, format: DownloadFormat[T], max_bytes: int
@@ -87,7 +102,7 @@ class DownloadCache(Generic[T]):
     def get(
         self, source: Source, url: str, deadline: Deadline, authorization: str | None = None
     ) -> Download[T]:
-        """The answer to a request that was sent after this call began."""
+        """Return the content at `url`, confirmed by a request sent after this call began."""
         key = f"{source.identity} {url}"
 
         def fetch() -> Download[T]:
@@ -99,7 +114,8 @@ class DownloadCache(Generic[T]):
                     return self._receive(key, response, deadline)
                 if without_secrets(response.url) == validator.location:
                     return Download(known.digest, known.content, framed=True)
-            with self._lock:  # A redirect now leads elsewhere, where the validator means nothing.
+            # The URL redirects to a different place, where the validator does not apply.
+            with self._lock:
                 self._validators.pop(key, None)
             return fetch()
 
@@ -134,14 +150,16 @@ class DownloadCache(Generic[T]):
                 known = self._parsed.get(digest)
             content = known.content if known else self._format.parse(body)
             download = Download(digest, content, body.framed)
-            with self._lock, suppress(ValueError):  # Larger than the whole cache.
+            with self._lock, suppress(ValueError):  # Raised if it is larger than the cache.
                 self._parsed[digest] = download
         return download
 
 
 def _conditional_headers(response: Response) -> dict[str, str]:
+    """The headers that ask whether this response is still current. Empty if none is reliable."""
     modified, now = response.time_of("Last-Modified"), response.time_of("Date")
-    # The file may change again within its second. Many servers' ETags are made of that date too.
+    # A file that was just modified may change again within the same second and keep its date. Many
+    # servers derive the ETag from that date too.
     if modified is not None and (now is None or now - modified < 2):
         return {}
     if etag := response.headers.get("ETag", "").strip():

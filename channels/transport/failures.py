@@ -1,4 +1,7 @@
-"""Translates the libraries' exceptions. Their texts hold URLs with queries, and are never kept."""
+"""Translates the HTTP and TLS libraries' exceptions into the errors of `fetcher.errors`.
+
+The original messages are dropped, because they contain URLs with their queries.
+"""
 
 import http.client
 import ssl
@@ -32,12 +35,12 @@ def translated(shown: str, deadline: Deadline) -> Iterator[None]:
 def _translate(error: BaseException, shown: str) -> FetcherError:
     for cause in _causes(error):
         if isinstance(cause, ProxyError):
-            return SourceUnreachable(f"the proxy gave no connection to {shown}")
+            return SourceUnreachable(f"the proxy did not provide a connection to {shown}")
         if isinstance(cause, ssl.SSLError):
             return _translate_tls(cause, shown)
         if type(cause) is http.client.BadStatusLine:
             return SourceInvalid(f"{shown} does not speak HTTP; check the scheme and the port")
-    return SourceUnreachable(f"{shown} broke off the connection before its answer was whole")
+    return SourceUnreachable(f"{shown} closed the connection before its response was complete")
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -51,8 +54,8 @@ def _translate_tls(error: ssl.SSLError, shown: str) -> FetcherError:
     reason = getattr(error, "reason", None) or ""
     if isinstance(error, ssl.SSLCertVerificationError):
         return SourceUntrusted(
-            f"the certificate of {shown} is not trusted ({error.verify_message}); "
-            "put its authority into caCerts in the channel's ConfigMap"
+            f"the certificate of {shown} is not trusted ({error.verify_message}); put its "
+            "certificate authority into caCerts in the channel's ConfigMap"
         )
     if "ALERT" in reason and any(word in reason for word in _CLIENT_REFUSED):
         return SourceAuthFailed(
@@ -61,4 +64,4 @@ def _translate_tls(error: ssl.SSLError, shown: str) -> FetcherError:
         )
     if reason in _NOT_TLS:
         return SourceInvalid(f"{shown} does not speak TLS; check the scheme and the port")
-    return SourceUnreachable(f"the TLS connection to {shown} broke off")
+    return SourceUnreachable(f"the TLS connection to {shown} was interrupted")

@@ -1,4 +1,4 @@
-"""Authorization headers."""
+"""Builds HTTP Authorization headers from a channel's Secret."""
 
 import base64
 
@@ -10,7 +10,11 @@ def basic_auth(user: str, password: str) -> str:
 
 
 def login_of(source: Source) -> str | None:
-    """What a Secret asks for. A Git channel's keys count: its content may name its own origin."""
+    """The Authorization header for the source's Secret, or None if it has no login.
+
+    A Git channel's keys are accepted too, because its content may refer to a chart or a file on the
+    same origin.
+    """
     if header := source.credential("authHeader"):
         return header
     user = source.credential("user", "username")

@@ -1,4 +1,15 @@
-"""Where the operator lets the service connect."""
+"""The operator's limits on a fetch: where it may connect, and how long it may take.
+
+FETCHER_ALLOWED_SOURCES is checked against URLs. A URL must have the origin of a listed prefix and
+begin with its path segments, both as written and after percent-decoding, so that no spelling of
+`..` can leave the prefix.
+
+FETCHER_DENIED_NETWORKS is checked against addresses. `connect` resolves the name once and connects
+to an address that it has checked, so a second DNS answer cannot lead elsewhere. HTTP and SSH both
+open their sockets with it.
+
+A `Deadline` is created for each look-up or fetch, and is passed to every step of it.
+"""
 
 import posixpath
 import re
@@ -15,7 +26,7 @@ from fetcher.settings import Settings
 
 # Short, so that a dead address leaves time for the next one, or for the secondary channel.
 _CONNECT_SECONDS = 10
-# What some servers read as `..` once they have decoded a segment.
+# Matches a decoded segment that some servers would read as `..`.
 _HIDDEN_PARENT = re.compile(r"(^|[/\\])\.\.($|[/\\;])")
 
 
@@ -25,7 +36,7 @@ class Deadline:
         self._end = time.monotonic() + (settings.fetch_seconds if seconds is None else seconds)
 
     def remaining(self) -> float:
-        """The seconds left, always above zero: with none left it raises Timeout."""
+        """Return the seconds left, which are above zero, or raise Timeout if there are none."""
         seconds = self._end - time.monotonic()
         if seconds <= 0:
             raise self.timeout_error()
@@ -70,10 +81,7 @@ def _segments(path: str) -> list[str]:
 
 
 def connect(host: str, port: int, settings: Settings, deadline: Deadline) -> socket.socket:
-    """A TCP connection, whose timeout is the time left.
-
-    The name is resolved once, so the address that is checked is the one connected to.
-    """
+    """Open a TCP connection to a permitted address. Its timeout is the time that is left."""
     addresses = resolve(host, port)
     permitted = [found for found in addresses if not _is_denied(found[1][0], settings)]
     if not permitted:
@@ -122,6 +130,6 @@ def _is_denied(text: str, settings: Settings) -> bool:
     address = ip_address(text)
     if isinstance(address, IPv6Address):
         address = address.ipv4_mapped or address
-    if address.is_unspecified:  # The kernel takes it for this machine.
+    if address.is_unspecified:  # The kernel treats 0.0.0.0 and :: as loopback.
         address = IPv4Address("127.0.0.1") if address.version == 4 else IPv6Address("::1")
     return any(address in network for network in settings.denied_networks)

@@ -1,4 +1,9 @@
-"""urllib3 connections that keep to the network policy, and to one time limit for a whole answer."""
+"""Pools of HTTP connections that obey the network policy and the deadline.
+
+urllib3's connections are subclassed for two reasons. They must open their sockets through
+`policy.connect`, which checks the address. And a socket's timeout applies to each read, whereas the
+deadline must cover the whole response.
+"""
 
 import http.client
 import io
@@ -22,11 +27,11 @@ _IDLE_CONNECTIONS = 8
 
 
 class StaleConnection(Exception):
-    """The server had given up a connection that was kept open. Another one may work."""
+    """The server had closed an idle pooled connection. The request can be sent again."""
 
 
 class _TimedReader(io.RawIOBase):
-    """Counts the socket's timeout over all reads, so that a dripping answer ends too."""
+    """Applies the socket's timeout to all reads together, so a trickling response times out."""
 
     def __init__(self, stream: io.RawIOBase, connection: socket.socket) -> None:
         self._stream = stream
@@ -62,7 +67,7 @@ class _TimedResponse(http.client.HTTPResponse):
         except http.client.BadStatusLine as error:
             if isinstance(error, ConnectionError) or not self._reader.at_end:
                 raise
-        # http.client takes the end of the stream for the end of the headers.
+        # http.client would accept a stream that ends in the middle of the headers.
         if self._reader.at_end:
             raise http.client.IncompleteRead(b"")
 
@@ -79,7 +84,7 @@ class GuardedConnection(HTTPConnection):
         self._has_served = False
         seconds = self.timeout if isinstance(self.timeout, float) else None
         deadline = Deadline(self._settings, seconds)
-        if self.proxy:  # The operator chose it, so the denied networks do not apply.
+        if self.proxy:  # The operator chose the proxy, so the denied networks do not apply to it.
             addresses = policy.resolve(self._dns_host, self.port)
             return policy.connect_to_any(addresses, f"the proxy {self.host}", deadline)
         return policy.connect(self._dns_host, self.port, self._settings, deadline)
@@ -98,17 +103,22 @@ class GuardedConnection(HTTPConnection):
 class GuardedTlsConnection(GuardedConnection, HTTPSConnection):
     def connect(self) -> None:
         super().connect()
-        # Silences urllib3's warning: a channel that skips the check has asked for that.
+        # Silence urllib3's warning about unverified requests: the channel asked to skip the check.
         self.is_verified = True
 
     def request(self, *arguments: Any, **options: Any) -> None:
-        # A server that refuses a client certificate hangs up. Its reason is still there to read.
+        # A server that refuses a client certificate closes the connection. Its TLS alert, which
+        # gives the reason, can still be read as the response.
         with suppress(ssl.SSLEOFError):
             super().request(*arguments, **options)
 
 
 class OriginPool(HTTPAdapter):
-    """Used without a Session, which would read ~/.netrc and keep cookies between channels."""
+    """The open connections to one origin, with one set of TLS settings.
+
+    It is used without a `requests.Session`, which would read ~/.netrc and share cookies between
+    channels.
+    """
 
     def __init__(self, origin: str, context: ssl.SSLContext | None, settings: Settings) -> None:
         super().__init__(pool_connections=1, pool_maxsize=_IDLE_CONNECTIONS)
@@ -123,7 +133,7 @@ class OriginPool(HTTPAdapter):
         self._pool: HTTPConnectionPool = pool
 
     def round_trip(self, request: PreparedRequest, deadline: Deadline) -> HTTPResponse:
-        # Each stale connection is closed, so this ends with a new one at the latest.
+        # Each stale connection is closed, so the loop ends at the latest when a new one is opened.
         while True:
             timeout: Any = Timeout(total=deadline.remaining())
             try:
@@ -141,4 +151,4 @@ class OriginPool(HTTPAdapter):
         return self._pool
 
     def cert_verify(self, *_: Any, **__: Any) -> None:
-        """The context decides; requests would load its own roots into it for each connection."""
+        """Do nothing. requests would load its own roots into our context for each connection."""

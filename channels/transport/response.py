@@ -1,4 +1,4 @@
-"""An answer whose body is read as it arrives."""
+"""An HTTP response whose body is read as it arrives."""
 
 import time
 import zlib
@@ -22,21 +22,21 @@ class Response:
         self.status = raw.status
         self.headers = raw.headers
         self.url = url
-        """After redirects. It may hold a signed query: messages use `shown`."""
+        """The URL after redirects. It may contain a signed query, so messages use `shown`."""
         self.shown = shown
         self._raw = raw
         self._deadline = deadline
         self._settings = settings
         self._gzipped = raw.headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip")
         self.framed = raw.chunked or raw.length_remaining is not None or self._gzipped
-        """False if only the connection's end ends the body, so that a cut cannot be noticed."""
+        """False if the body ends only with the connection, so truncation goes unnoticed."""
 
     def chunks(self, *, decode: bool = True) -> Iterator[bytes]:
-        """The body. Without `decode`, a Content-Encoding stays on."""
+        """Yield the body. If `decode` is false, a gzip Content-Encoding is not decoded."""
         return self._gunzip(self._receive()) if decode and self._gzipped else self._receive()
 
     def read(self, limit: str, what: str, *, decode: bool = True) -> bytes:
-        """The whole body, refused as `what` if it is over the setting named `limit`."""
+        """Read the whole body. `limit` names the size setting, and `what` the body, for errors."""
         return b"".join(self.limited(limit, what, decode))
 
     def limited(self, limit: str, what: str, decode: bool) -> Iterator[bytes]:
@@ -68,7 +68,7 @@ class Response:
             return None
 
     def close(self) -> None:
-        """Keeps the connection only if nothing is left to read."""
+        """Return the connection to the pool if the body has been read, and otherwise close it."""
         if self._raw.length_remaining == 0:
             self._raw.drain_conn()
         self._raw.close()
@@ -87,7 +87,7 @@ class Response:
                 yield chunk
 
     def _gunzip(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """urllib3's decoder accepts a stream that is cut short."""
+        """Decompress the body, and refuse a truncated stream, which urllib3's decoder accepts."""
         stream = zlib.decompressobj(wbits=31)
         for pending in chunks:
             while pending:
@@ -101,4 +101,6 @@ class Response:
                 if chunk:
                     yield chunk
         if not stream.eof:
-            raise SourceUnreachable(f"{self.shown} broke off in the middle of a gzip stream")
+            raise SourceUnreachable(
+                f"{self.shown} closed the connection in the middle of a gzip stream"
+            )

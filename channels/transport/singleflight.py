@@ -1,4 +1,4 @@
-"""Lets threads that want the same download take turns, and share one."""
+"""Lets threads that need the same download share one."""
 
 import itertools
 import threading
@@ -16,12 +16,16 @@ T = TypeVar("T")
 
 @dataclass
 class _Slot(Generic[T]):
+    """The lock for one key, and the latest run: when it began, and its result or error."""
+
     lock: threading.Lock = field(default_factory=threading.Lock)
     began: int = -1
     outcome: T | FetcherError = field(init=False)
 
 
 class ThreadSingleFlight(Generic[T]):
+    """Runs one piece of work per key at a time, and shares its result among waiting threads."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._clock = itertools.count()
@@ -29,6 +33,7 @@ class ThreadSingleFlight(Generic[T]):
 
     @contextmanager
     def exclusive(self, key: str, deadline: Deadline) -> Iterator[_Slot[T]]:
+        """Hold the key's lock, waiting for it no longer than the deadline."""
         with self._lock:
             slot = self._slots.setdefault(key, _Slot())
         if not slot.lock.acquire(timeout=deadline.remaining()):
@@ -39,7 +44,11 @@ class ThreadSingleFlight(Generic[T]):
             slot.lock.release()
 
     def run(self, key: str, deadline: Deadline, work: Callable[[], T]) -> T:
-        """The outcome of a run of `work` that began after this call did, so never an older one."""
+        """Return the result of a run of `work` that began after this call, or raise its error.
+
+        A run that is already under way may have read old data, so it is not joined. All the threads
+        that arrive during it share the next run.
+        """
         arrived = next(self._clock)
         with self.exclusive(key, deadline) as slot:
             if slot.began < arrived:
@@ -58,5 +67,5 @@ def _attempt(work: Callable[[], T]) -> T | FetcherError:
 
 
 def _copy(error: FetcherError) -> FetcherError:
-    """Without the traceback, whose frames hold the download."""
+    """Copy an error without its traceback, whose frames would keep the download in memory."""
     return type(error)(error.detail, retry_after=error.retry_after)

@@ -18,7 +18,7 @@ _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE
 
 @dataclass(frozen=True)
 class TlsSettings:
-    """All that one TLS connection to a host can differ in from another."""
+    """The settings in which two TLS connections to the same host can differ."""
 
     insecure: bool = False
     authorities: str = ""
@@ -35,7 +35,7 @@ class TlsSettings:
 
     def context(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        # As in Go, any certificate in caCerts is an anchor, not only a self-signed root.
+        # As in Go, any certificate in caCerts is a trust anchor, and not only a self-signed root.
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         if self.insecure:
             context.check_hostname = False
@@ -54,8 +54,8 @@ class TlsSettings:
             context.load_verify_locations(cadata=_unindented(blocks))
         except (ssl.SSLError, ValueError, TypeError):
             raise InvalidRequest(
-                "caCerts in the channel's ConfigMap must hold PEM certificates, "
-                "each from -----BEGIN CERTIFICATE----- to -----END CERTIFICATE-----"
+                "caCerts in the channel's ConfigMap must contain PEM certificates, each from "
+                "-----BEGIN CERTIFICATE----- to -----END CERTIFICATE-----"
             ) from None
 
     def _load_client_certificate(self, context: ssl.SSLContext) -> None:
@@ -85,7 +85,7 @@ def _load_system_roots(context: ssl.SSLContext) -> None:
 
 @contextmanager
 def _private_file(content: bytes) -> Iterator[str]:
-    """`ssl` loads a key only from a path. On Linux that path leads to memory."""
+    """Yield a path to `content`, since `ssl` loads keys only by path. On Linux it is in memory."""
     if hasattr(os, "memfd_create"):
         with open(os.memfd_create("client-certificate"), "wb", buffering=0) as memory:
             memory.write(content)

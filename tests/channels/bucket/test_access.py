@@ -1,4 +1,4 @@
-"""As whom, and where, a bucket is read."""
+"""Which credentials and which endpoint are used to read a bucket."""
 
 import pytest
 
@@ -145,6 +145,6 @@ def test_look_alikes_are_not_aws(host):
     ],
 )
 def test_pathnames_with_no_bucket(pathname):
-    with pytest.raises(InvalidRequest, match="names no bucket") as raised:
+    with pytest.raises(InvalidRequest, match="does not name a bucket") as raised:
         locate(pathname)
     assert "hidden" not in raised.value.detail

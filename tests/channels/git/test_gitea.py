@@ -18,7 +18,7 @@ def gitea(tmp_path_factory):
 
 @pytest.fixture(params=["https", "ssh"])
 def channel(request, gitea):
-    """The URL of a repository by its name, and what a channel needs for it."""
+    """The scheme, a function from a repository's name to its URL, and the channel's options."""
     if request.param == "ssh":
         credentials = {"sshKey": key("user").private("sesame"), "passphrase": "sesame"}
         config = {"knownHosts": gitea.known_hosts()}

@@ -129,7 +129,7 @@ def test_a_redirect_to_another_origin_gets_no_credentials(service, start):
 
 
 def test_a_host_that_serves_git_only_to_gits_user_agent(service, either):
-    """GitHub does, at a URL without `.git`."""
+    """GitHub treats other user agents as browsers, at a URL without `.git`."""
     either.repository(FILES)
     either.intercept = lambda call: not call.headers["User-Agent"].startswith("git/") and Reply(404)
     assert service.resolve(request("Git", f"{either.url}/app")).data == {"app": "1"}

@@ -59,7 +59,7 @@ def test_an_old_commit_is_found_and_an_unknown_one_is_not(service, start, option
         packs = len(server.packs)
         body = repository.request(at={"git-desired-commit": unknown})
         assert unknown in service.refusal(body, "RevisionNotFound")
-        # Only a server that cannot say so itself has its history searched, and only once.
+        # The history is searched only if the server cannot report a missing commit, and only once.
         may_search = unknown[0] == "1" and server.protocol == 0 and server.by_sha
         assert len(server.packs) == packs + may_search
 
@@ -101,7 +101,7 @@ def test_the_ref_of_a_remote_base_may_be_of_any_kind(service, server):
         ({"git-branch": "v1"}, "RevisionNotFound", "branch 'v1'"),
         ({"git-branch": "mai"}, "RevisionNotFound", "branch 'mai'"),
         ({"git-tag": "main"}, "RevisionNotFound", "tag 'main'"),
-        ({"git-tag": "blob"}, "RevisionNotFound", "is no commit"),
+        ({"git-tag": "blob"}, "RevisionNotFound", "not a commit"),
         ({"git-desired-commit": "abc1234"}, "InvalidRequest", "40"),
         ({"git-branch": "main\nref-prefix x"}, "InvalidRequest", "branch"),
         ({"git-branch": "x" * 70_000}, "InvalidRequest", "branch"),

@@ -182,7 +182,7 @@ def test_the_path_stays_text_and_a_missing_repository_is_named(service, server, 
 
 @pytest.mark.parametrize("path", ["app.git", "/app.git"])
 def test_the_scp_form(server, tmp_path, monkeypatch, path):
-    """That form has no port, so the connection is led to the test's server."""
+    """`user@host:path` has no port, so the connection is redirected to the test's server."""
     asked = []
 
     def connect(host, port, *_):

@@ -108,7 +108,7 @@ def test_a_full_disk_costs_only_time(start_service, server):
     assert stores(service.folder) == []
 
 
-# The rest needs a hand on the trees, so it uses the backend protocol.
+# The remaining tests need direct access to the trees, so they use the backend protocol.
 
 
 def backend(folder, disk_bytes=1 << 30):
@@ -125,7 +125,7 @@ def contents(tree):
 
 
 def read_anew(git, repository, **selector):
-    """As the core does it: a second try after CacheDamaged."""
+    """Read as the core does, with a second try after CacheDamaged."""
     with suppress(CacheDamaged):
         return contents(opened(git, repository, **selector))
     return contents(opened(git, repository, **selector))

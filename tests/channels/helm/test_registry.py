@@ -80,11 +80,13 @@ def test_digests_are_verified(service, server, part):
 def test_what_is_missing_or_no_chart(service, server):
     assert "does not exist" in service.refusal(server.request(), "ChartNotFound")
     server.publish(chart(), media_type="application/vnd.oci.image.layer.v1.tar+gzip")
-    assert "no Helm chart" in service.refusal(server.request(), "ChartNotFound")
+    assert "not a Helm chart" in service.refusal(server.request(), "ChartNotFound")
     assert "highest are 1.0.0" in service.refusal(
         filtered(server, version="2.0.0"), "ChartNotFound"
     )
-    assert "no OCI name" in service.refusal(server.request(spec={"name": "../x"}), "InvalidRequest")
+    assert "valid OCI name" in service.refusal(
+        server.request(spec={"name": "../x"}), "InvalidRequest"
+    )
 
 
 @pytest.mark.parametrize(

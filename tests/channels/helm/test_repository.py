@@ -142,7 +142,7 @@ def test_an_archive_with_no_length_that_is_cut_short_is_an_outage(service, serve
     server.intercept = lambda call: (
         call.path.endswith(".tgz") and Reply(200, iter([server.files[call.path][:-9]]))
     )
-    assert "cut short" in service.refusal(server.request(), "SourceUnreachable")
+    assert "truncated" in service.refusal(server.request(), "SourceUnreachable")
 
 
 def test_an_unchanged_index_is_not_sent_again(service, server):
@@ -201,10 +201,10 @@ def test_a_json_index(service, server):
 
 
 @pytest.mark.parametrize("body", [b"<html>server-text</html>", b"", b"a: [server-text", b"\xff"])
-def test_what_is_no_index_is_not_quoted(service, server, body):
+def test_what_is_not_an_index_is_not_quoted(service, server, body):
     server.files["/index.yaml"] = body
     detail = service.refusal(server.request(), "SourceInvalid")
-    assert "no Helm index" in detail
+    assert "not a Helm index" in detail
     assert "server-text" not in detail
 
 
@@ -214,7 +214,7 @@ def test_an_index_with_no_length_counts_only_if_it_is_whole(service, server):
     whole = server.files["/index.yaml"]
     server.intercept = lambda call: call.path == "/index.yaml" and Reply(200, iter([whole[:cut]]))
     for cut in (0, whole.index(b"entries"), whole.rindex(b"  - apiVersion"), len(whole) - 28):
-        assert "cut short" in service.refusal(server.request(), "SourceUnreachable"), cut
+        assert "truncated" in service.refusal(server.request(), "SourceUnreachable"), cut
     cut = len(whole)
     assert picked(service, server) == "2.0.0"
 
@@ -287,7 +287,7 @@ def test_an_entry_may_point_into_a_registry(service, start):
         "oci://127.0.0.1:{port}/Team/web:1.0.0",
     ],
 )
-def test_a_pathname_that_is_no_repository(service, server, url):
+def test_a_pathname_that_is_not_a_repository(service, server, url):
     request = server.request(url=url.format(port=server.port))
     assert "hidden" not in service.refusal(request, "InvalidRequest")
     assert server.calls == []

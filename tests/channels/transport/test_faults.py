@@ -1,4 +1,4 @@
-"""Answers that break off, never end, or are no HTTP."""
+"""Answers that break off, never end, or are not HTTP."""
 
 import gzip
 import socket

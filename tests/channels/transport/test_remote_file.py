@@ -26,5 +26,5 @@ def test_a_file_with_no_length_must_come_the_same_twice(service, remote):
     whole = f"{cm('a')}---\n{cm('b')}".encode()
     bodies = iter([cm("a").encode()])
     remote.intercept = lambda call: Reply(200, iter([next(bodies, whole)]))
-    assert "cut short" in service.refusal(remote.request(), "SourceUnreachable")
+    assert "truncated" in service.refusal(remote.request(), "SourceUnreachable")
     assert service.resolve(remote.request()).data.keys() == {"a", "b"}

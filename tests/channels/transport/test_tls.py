@@ -1,4 +1,4 @@
-"""TLS settings hold for one channel, and for its own origin."""
+"""TLS settings apply only to their own channel and its origin."""
 
 import pytest
 import trustme
