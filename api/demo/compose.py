@@ -23,7 +23,7 @@ _SERVER_ERRORS = (
 
 
 class SeedSettings(BaseSettings):
-    """Read from `SEED_` and each name in capitals."""
+    """Each field is read from the environment variable `SEED_` plus its name in capitals."""
 
     model_config = SettingsConfigDict(env_prefix="SEED_", hide_input_in_errors=True)
 

@@ -1,4 +1,4 @@
-"""Reads examples/."""
+"""Reads the example content and Subscriptions in examples/."""
 
 from pathlib import Path
 from typing import NamedTuple

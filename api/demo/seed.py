@@ -36,14 +36,14 @@ class Login(NamedTuple):
 
 
 def seed(addresses: Addresses, git: Login, bucket: Login) -> None:
-    """The Git repository must exist; the bucket need not."""
+    """Upload all the example content. The Git repository must exist; the bucket is created."""
     push(addresses.git, git, content.files("content/git"), "Add the examples")
     _upload_charts(addresses.charts, content.files("content/charts"))
     _fill_bucket(addresses.bucket, bucket, content.files("content/bucket"))
 
 
 def post(url: str, **options: Any) -> requests.Response:
-    """The servers are the stack's own, so no proxy applies."""
+    """Send a POST request with no proxy, since the servers are the demo's own."""
     with requests.Session() as session:
         session.trust_env = False
         return session.post(url, timeout=TIMEOUT, **options)
@@ -86,12 +86,12 @@ def _commit(
 def _upload_charts(url: str, files: Files) -> None:
     for chart in sorted({path.partition("/")[0] for path in files}):
         own = {path: data for path, data in files.items() if path.startswith(f"{chart}/")}
-        # Without `force`, ChartMuseum refuses a version that it has.
+        # Without `force`, ChartMuseum refuses a version that it already has.
         post(f"{url}/api/charts?force=true", data=_archive(own)).raise_for_status()
 
 
 def _archive(files: Files) -> bytes:
-    """It holds no time, so the same files give the same digest."""
+    """Pack a chart with no timestamps, so that the same files always give the same digest."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for path, data in files.items():

@@ -19,7 +19,7 @@ _START_SECONDS = 120
 
 @contextmanager
 def running(folder: Path) -> Iterator[str]:
-    """Yields its URL. Its cache and its log are in `folder`."""
+    """Start the service, with its cache and log in `folder`, and yield its URL."""
     log = folder / "service.log"
     command = [sys.executable, "-P", "-c", "from api.cli import main; main()", "serve"]
     with (

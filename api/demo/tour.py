@@ -1,4 +1,4 @@
-"""What the demo does and prints."""
+"""The demo: resolves the examples, commits a change, and shows which digest changes."""
 
 import shlex
 import time

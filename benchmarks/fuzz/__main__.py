@@ -1,4 +1,4 @@
-"""Fuzzes each parser for a while. Any exception but its typed errors is a finding."""
+"""Fuzzes each parser for a while. Any exception other than its expected errors is a finding."""
 
 import re
 import shutil
@@ -46,7 +46,7 @@ def _fuzz(name: str, target: Target, seconds: int) -> list[object]:
 
 
 def _lay_out(folder: Path, target: Target) -> None:
-    """The corpus grows from run to run, and earlier findings join it to be tried again."""
+    """Add the seeds and earlier findings to the corpus, which is kept from run to run."""
     corpus, findings = folder / "corpus", folder / "findings"
     corpus.mkdir(parents=True, exist_ok=True)
     findings.mkdir(exist_ok=True)

@@ -113,7 +113,10 @@ def _plan_yaml(data: bytes) -> None:
 
 
 def _plan_edited(data: bytes) -> None:
-    """Changed bytes seldom leave valid JSON. So each line is a field's number and a new value."""
+    """Plan a valid request after applying the edits in `data`.
+
+    Mutated bytes are seldom valid JSON, so each line of `data` is a field's number and a new value.
+    """
     body = orjson.loads(orjson.dumps(_REQUEST))
     fields = list(_fields_of(body))
     for line in data.split(b"\n"):

@@ -1,4 +1,4 @@
-"""Targets for what a source holds."""
+"""Targets for the files in a source."""
 
 import gzip
 from collections import deque
@@ -44,7 +44,7 @@ _REMOTES = [
 
 
 def _read_yaml(data: bytes) -> None:
-    """What is read must fit in JSON, and come back the same when it is written."""
+    """Check that parsed YAML can be written as JSON, and survives a round trip through YAML."""
     documents = yamlio.load_all(data, "file", SETTINGS)
     orjson.dumps(documents)
     try:
@@ -60,7 +60,7 @@ def _read_manifests(data: bytes) -> None:
 
 
 def _read_index(data: bytes) -> None:
-    """Small chunks bypass the fast path, which must not change what is read."""
+    """Check that small chunks, which bypass the fast path, give the same index as one chunk."""
 
     def read(size: int) -> Index:
         body = Body(deque(pieces_of(data, size)), True, "the index", Deadline(SETTINGS))
@@ -77,7 +77,7 @@ def _unpack_chart(data: bytes) -> None:
 
 
 def _with_checksums(tar: bytes) -> bytes:
-    """Otherwise no changed header would be read."""
+    """Correct the checksum of each tar header, or tarfile would reject every mutated header."""
     blocks = [bytearray(block) for block in pieces_of(tar, _BLOCK)]
     for block in blocks:
         if b"ustar" in block[257:262]:

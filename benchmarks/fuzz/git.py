@@ -1,4 +1,4 @@
-"""Targets for what a Git server sends, and for the files that say whom to trust."""
+"""Targets for what a Git server sends, and for `knownHosts` and `allowedSigners`."""
 
 import base64
 import hashlib
@@ -76,9 +76,9 @@ def _unpack(stores: GitStores, data: bytes) -> None:
 
 
 def _pack_of(data: bytes) -> bytes:
-    """zlib's checksum stops most changes to a pack, so records are deflated after the change.
+    """Build a pack from uncompressed records, since zlib's checksum rejects most mutated packs.
 
-    A record is a kind, the base of a delta, and the content.
+    A record is an object type, a delta's base if it has one, and the content.
     """
     objects = []
     for record in filter(None, data.split(SEPARATOR)):

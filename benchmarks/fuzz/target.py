@@ -34,7 +34,7 @@ def parts_of(data: bytes, count: int) -> list[bytes]:
 
 
 def text_of(data: bytes) -> str:
-    """Text comes in JSON or YAML, which carry no lone surrogate."""
+    """Decode with no lone surrogates, since real text arrives in JSON or YAML, which have none."""
     return data.decode(errors="replace")
 
 

@@ -18,12 +18,12 @@ def _try(target: Target, findings: Path, data: bytes) -> None:
         pass
     except (KeyboardInterrupt, SystemExit):
         raise
-    except BaseException as error:  # A panic in a Rust extension is no Exception.
+    except BaseException as error:  # A panic in a Rust extension is not an Exception.
         _keep(findings, error, data)
 
 
 def _keep(findings: Path, error: BaseException, data: bytes) -> None:
-    """The shortest input for each place that fails. The search goes on, to find the others."""
+    """Save the shortest input for each line that fails. Fuzzing continues, to find others."""
     place = traceback.extract_tb(error.__traceback__)[-1]
     path = findings / f"{type(error).__name__}-{Path(place.filename).stem}-{place.lineno}"
     if not path.exists() or len(data) < path.stat().st_size:

@@ -1,4 +1,14 @@
-""".kubernetesignore: gitignore patterns, with each path tested on its own."""
+"""Matches paths against .kubernetesignore, which has gitignore's pattern syntax.
+
+Unlike in Git, each path is tested on its own, so `!a.yaml` can bring back a file in an ignored
+folder. A path is tested both from the source's root and from the subscribed folder. It is ignored
+if either form is ignored and neither is brought back by a negation.
+
+pathspec translates each pattern into a regular expression, which this module then rewrites as text.
+The rewrite stops catastrophic backtracking, and makes `dir/*` cover everything below `dir`. It
+depends on the exact fragments that pathspec emits, which are not part of its API. That is why
+pyproject.toml pins pathspec to one version, and why a test checks the fragments.
+"""
 
 import re
 from typing import Any
@@ -13,7 +23,7 @@ from fetcher.sources.reader import TrackedReader
 
 IGNORE_FILE = ".kubernetesignore"
 
-# What pathspec makes of `*`, of `/**`, of `?`, and of a `/*` at the end.
+# The fragments that pathspec emits for `*`, for `/**`, for `?`, and for a final `/*`.
 _STAR, _FOLDERS, _ONE, _CHILD = "[^/]*", "(?:/.+)?", "[^/]", "[^/]+/?$"
 
 
@@ -21,14 +31,17 @@ class _Pattern(GitIgnoreBasicPattern):
     @classmethod
     def pattern_to_regex(cls, pattern: Any) -> tuple[Any, bool | None]:
         regex, include = super().pattern_to_regex(pattern)
-        # `dir/*` also covers what is below each child, as in Git, which would not enter it.
+        # `dir/*` must also match what is below each child, because Git would not enter an ignored
+        # child.
         return regex and _without_backtracking(regex.replace(_CHILD, _ONE)), include
 
 
 def _without_backtracking(regex: str) -> str:
-    """A match holds the GIL, so `*a*a*a...` would stop the whole service.
+    """Rewrite a pattern's regular expression so that matching cannot take exponential time.
 
-    As in fnmatch, what stands between two wildcards takes the first place that fits, for good.
+    A match holds the GIL, so a pattern such as `*a*a*a...` would stall the whole service. As in
+    fnmatch, an atomic group commits the text between two wildcards to the first place where it
+    matches.
     """
     first, *pieces = regex.split(_STAR)
     for position, piece in enumerate(pieces, 1):
@@ -44,7 +57,7 @@ def _pattern(line: str, where: str) -> _Pattern:
     try:
         return _Pattern(line)
     except (ValueError, re.error):
-        raise InvalidManifest(f"{where}: {line[:200]!r} is no gitignore pattern") from None
+        raise InvalidManifest(f"{where}: {line[:200]!r} is not a valid gitignore pattern") from None
 
 
 class KubernetesIgnore:
@@ -59,7 +72,7 @@ class KubernetesIgnore:
         self.has_negation = any(pattern.include is False for pattern in self._spec.patterns)
 
     def ignores(self, path: str) -> bool:
-        """A folder's path ends in a slash."""
+        """Whether a path from the source's root is ignored. A folder's path ends in a slash."""
         if not self._spec.patterns:
             return False
         spellings = (path, path.removeprefix(self._prefix))

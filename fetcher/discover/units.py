@@ -83,7 +83,7 @@ class _UnitFinder:
         return self._units
 
     def _visit_entry(self, path: str, kind: str) -> bool:
-        """Take the entry if it is a file to read, and say whether it is a folder to walk."""
+        """Record the entry if it is a manifest file. Return whether it is a folder to walk."""
         if path.startswith(".git"):
             return False
         if kind != "file" and self._ignore.ignores(f"{path}/") and not self._ignore.has_negation:
@@ -109,6 +109,10 @@ class _UnitFinder:
         return self._target.reads_every_file or path.lower().endswith(_MANIFEST_ENDINGS)
 
     def _take_as_unit(self, folder: str) -> bool:
+        """Record the folder if it is a chart or a kustomization.
+
+        If so, return True: it is not walked.
+        """
         markers = (join(folder, name) for name in ("Chart.yaml", *_KUSTOMIZATION_FILES))
         file = next((path for path in markers if self._reader.kind(path) == "file"), None)
         if file is None:
@@ -134,6 +138,7 @@ class _UnitFinder:
 
 
 def _select_charts(units: Units, plan: Plan) -> None:
+    """Keep the highest version of each chart that the Subscription selects, and skip the rest."""
     spec, found = plan.subscription.spec, units.charts
     by_name: dict[str, list[ChartUnit]] = {}
     for chart in found:
@@ -145,7 +150,9 @@ def _select_charts(units: Units, plan: Plan) -> None:
     means_object = spec.package_filter and not by_name and (units.files or units.kustomizations)
     if found and not units.charts and not means_object:
         wanted = " ".join(filter(None, [spec.name, plan.version]))
-        raise ChartNotFound(f"no chart under the path is {wanted}; it has {_listed(found)}")
+        raise ChartNotFound(
+            f"no chart under the path matches {wanted}; the path has {_listed(found)}"
+        )
     for chart in found:
         if chart not in units.charts:
             units.skip(chart.path, f"the chart {chart.name} {chart.version} is not selected")

@@ -20,7 +20,7 @@ _UNUSABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 class _Member(tarfile.TarInfo):
     def _proc_member(self, archive: tarfile.TarFile) -> Any:
-        """tarfile's hook for subclasses. It would read a header of any size, and slowly."""
+        """Refuse oversized headers and sparse files. tarfile would read a header of any size."""
         too_long = self.type in _LONG_HEADERS and self.size > _MAX_HEADER_BYTES
         if too_long or self.size < 0 or self.type == tarfile.GNUTYPE_SPARSE:
             raise tarfile.ReadError
@@ -33,14 +33,14 @@ class _Member(tarfile.TarInfo):
 def unpack(
     archive: bytes, shown: str, settings: Settings, check: Callable[[], None]
 ) -> dict[str, bytes]:
-    """The chart's files, without the folder that holds them. `check` may end the work."""
+    """Return the chart's files by their path in its folder. `check` may raise to stop the work."""
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(archive)) as stream:
             files = dict(_files(stream, shown, settings, check))
             _check_end(stream, shown, settings)
     except (tarfile.TarError, OSError, EOFError, zlib.error, ValueError, RecursionError):
         raise SourceInvalid(
-            f"the archive of {shown} is no whole gzipped tar file; publish the chart again"
+            f"the archive of {shown} is not a complete gzipped tar file; publish the chart again"
         ) from None
     if "Chart.yaml" not in files:
         raise InvalidManifest(f"the archive of {shown} has no Chart.yaml; package the chart again")
@@ -48,7 +48,8 @@ def unpack(
         while path := path.rpartition("/")[0]:
             if path in files:
                 raise _refusal(shown, path, "is both a file and a folder")
-    # Packaging has applied it. Applied again, it would also hit the unpacked dependencies.
+    # `helm package` has applied .helmignore. Applying it again would also match files of the
+    # unpacked dependencies.
     files.pop(".helmignore", None)
     return files
 
@@ -71,7 +72,10 @@ def _files(
 
 
 def _check_end(stream: gzip.GzipFile, shown: str, settings: Settings) -> None:
-    """tarfile takes a damaged header for the end. Reading on also checks gzip's checksum."""
+    """Check that only padding follows the last member, and have gzip verify its checksum.
+
+    tarfile treats a damaged header as the end of the archive.
+    """
     while rest := stream.read(1 << 16):
         _check_size(stream.tell(), shown, settings)
         if rest.strip(b"\0"):
@@ -83,13 +87,13 @@ def _check_size(size: int, shown: str, settings: Settings) -> None:
 
 
 def _path_of(name: str, shown: str) -> str:
-    """Like Helm, it drops the first folder whatever its name, and reads `\\` as `/`."""
+    r"""A member's path in the chart. As in Helm, the first folder is dropped and `\` means `/`."""
     parts = name.replace("\\", "/").split("/")
     path = posixpath.normpath("/".join(parts[1:]))
     if not parts[0] or ".." in parts or path == "." or path.startswith("/"):
         raise _refusal(shown, name, "is outside the chart's folder")
     if _UNUSABLE.search(path) or len(path) > 1024:
-        raise _refusal(shown, name, "is no usable file name")
+        raise _refusal(shown, name, "is not a usable file name")
     return path
 
 

@@ -1,11 +1,11 @@
-"""JSON for the tools, which read it with a YAML parser."""
+"""Writes JSON for helm and kustomize, which read it with a YAML parser."""
 
 import re
 
 import orjson
 
-# YAML refuses these, or takes them for line breaks. Its escapes know no surrogate pairs, so all
-# else stays plain UTF-8.
+# YAML refuses these characters, or reads them as line breaks. All others stay plain UTF-8, because
+# YAML's escapes do not support surrogate pairs.
 _NEEDS_ESCAPE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 

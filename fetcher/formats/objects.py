@@ -1,4 +1,7 @@
-"""What both ends of the wire know of Kubernetes objects: names, identity and JSON pointers."""
+"""Helpers for Kubernetes objects that the service and the reconciler share.
+
+They cover OCM's annotation names, object ids, digests, JSON pointers and label selectors.
+"""
 
 import hashlib
 from collections.abc import Mapping

@@ -8,7 +8,7 @@ def join(folder: str, name: str) -> str:
 
 
 def relative_to(folder: str, path: str) -> str | None:
-    """`path` as seen from `folder`, normalised; None if it is absolute or leaves the source."""
+    """Resolve `path` against `folder`. Return None if it is absolute or leaves the source."""
     joined = posixpath.normpath(posixpath.join(folder, path))
     if joined == ".." or joined.startswith(("/", "../")):
         return None

@@ -1,4 +1,4 @@
-"""Versions and constraints as Helm reads them, quirks included (Masterminds/semver 3)."""
+"""Parses versions and constraints as Helm does (Masterminds/semver 3), quirks included."""
 
 import re
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ _SPELLINGS = {"": "=", "=>": ">=", "=<": "<=", "~>": "~"}
 
 @dataclass(frozen=True, order=True, slots=True)
 class Version:
-    """Ordered by precedence; a leading `v` and build metadata do not count."""
+    """A version, ordered by semver precedence. A leading `v` and build metadata are ignored."""
 
     numbers: tuple[int, ...]
     stable: bool
@@ -45,7 +45,7 @@ class _Term:
     operator: str
     bound: Version
     given: int
-    """How many numbers stand before the first wildcard or gap."""
+    """How many numbers the term gives before a wildcard or its end: 2 for `1.2.x` and `1.2`."""
 
     @classmethod
     def parse(cls, operator: str, pattern: str, prerelease: str | None) -> "_Term":
@@ -54,7 +54,7 @@ class _Term:
         numbers = ".".join(parts[:given]) or "0"
         bound = Version.parse(f"{numbers}-{prerelease}" if prerelease else numbers)
         if bound is None:
-            raise ValueError(f"{pattern!r} is no version")
+            raise ValueError(f"{pattern!r} is not a version")
         return cls(_SPELLINGS.get(operator, operator), bound, given)
 
     def matches(self, version: Version) -> bool:
@@ -96,7 +96,7 @@ class _Term:
 
 
 class Constraint:
-    """Raises ValueError if the text is none."""
+    """A version constraint such as `^1.2 || >=3`. Raises ValueError if the text is not valid."""
 
     def __init__(self, text: str) -> None:
         if len(text) > _MAX_CONSTRAINT_LENGTH:
@@ -105,7 +105,7 @@ class Constraint:
         self._choices = [_terms(choice.strip()) for choice in text.split("||")]
 
     def allows(self, version: Version) -> bool:
-        """A pre-release passes only an alternative that names one."""
+        """Whether the version matches. A pre-release matches only an alternative that has one."""
         return any(
             (version.stable or not all(term.bound.stable for term in terms))
             and all(term.matches(version) for term in terms)
@@ -126,17 +126,18 @@ def _terms(text: str) -> list[_Term]:
 
 
 def best(versions: Iterable[str], constraint: str) -> str | None:
-    """The version that Helm picks: the one of that very text, else the highest allowed.
+    """Pick a version as Helm does: the one spelled like the constraint, else the highest allowed.
 
-    With no constraint, the highest stable version, or the only one. Of equals, the first.
+    With no constraint, pick the highest stable version, or the only version. If several are equal,
+    the first wins.
     """
     constraint = constraint.strip()
     try:
         wanted = Constraint(constraint or "*")
     except ValueError as error:
         raise InvalidRequest(
-            f"{constraint[:80]!r} is no Helm version constraint: {error}; "
-            "write one such as 1.2.3, ^1.2 or '>=1.0.0 <2.0.0'"
+            f"{constraint[:80]!r} is not a Helm version constraint: {error}; write one such as "
+            "1.2.3, ^1.2 or '>=1.0.0 <2.0.0'"
         ) from None
     parsed = {text: version for text in versions if (version := Version.parse(text))}
     if constraint in parsed:

@@ -39,7 +39,7 @@ def without_secrets(url: str) -> str:
 
 
 def repository_key(url: str) -> str:
-    """The same for every spelling of a repository: scheme, login, port, case and `.git` aside."""
+    """A key shared by a repository's URLs. It ignores scheme, login, port, case and `.git`."""
     try:
         parts = split(url.strip())
     except ValueError:

@@ -1,4 +1,14 @@
-"""The first stage: a request becomes typed values. OCM's spellings are known only here."""
+"""The first stage: validates a request, and turns it into a `Plan` of typed values.
+
+The request's objects are parsed into the models of ocm.py, and the Channels, Secrets and ConfigMaps
+that the Subscription names are looked up among them (request_objects.py). From these come the
+sources to fetch (targets.py), the overrides and chart values (packages.py), and the time window and
+polling rate (schedule.py).
+
+Planning reads no source and no clock, so equal requests give equal plans and a plan can be cached.
+The annotations that select content, with their alternative spellings, are interpreted here, so that
+backends see only a `Source` and a `Selector`.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -28,11 +38,12 @@ _EVERY_KUSTOMIZATION = "kustomization"
 @dataclass(frozen=True, eq=False)
 class Plan:
     key: str
-    """Equal for equal requests, their polling fields aside."""
+    """The cache key, which is equal for requests that differ only in their polling fields."""
     size: int
+    """An estimate of the bytes of memory that the plan uses."""
     subscription: Subscription
     targets: tuple[ChannelTarget, ...]
-    """The channel, and then the secondary one."""
+    """The primary channel, followed by the secondary channel if there is one."""
     timetable: ScheduleRules
     packages: dict[str, Package]
     cluster: Cluster
@@ -48,6 +59,7 @@ class Plan:
 
     @property
     def keeps_namespaces(self) -> bool:
+        """Whether objects may be in namespaces other than the Subscription's."""
         scoped = is_true(self.subscription.metadata.annotation("current-namespace-scoped"))
         return self.cluster_admin and not scoped
 
@@ -57,6 +69,7 @@ class Plan:
         return wanted.version.strip() if wanted else ""
 
     def release(self, chart: str, warnings: list[Notice]) -> Release:
+        """The Helm release to render for a chart. Ignored overrides are reported in `warnings`."""
         package, metadata = self.packages.get(chart, Package()), self.subscription.metadata
         inline, namespace = inline_values(chart, package.fields, self.cluster_overrides, warnings)
         if namespace and namespace != self.namespace and not self.keeps_namespaces:
@@ -71,7 +84,11 @@ class Plan:
         )
 
     def kustomization_overrides(self, file: str, settings: Settings) -> Manifest:
-        """An entry for this folder's file, under any of its names, goes before the one for all."""
+        """The top-level keys to replace in a kustomization file.
+
+        An entry that names this folder's kustomization, by any of its file names, takes precedence
+        over the entry `kustomization`, which applies to all.
+        """
         folder = file.rpartition("/")[0]
         names = (name for name in self.packages if _kustomization_folder(name) == folder)
         name = next(names, _EVERY_KUSTOMIZATION)
@@ -85,7 +102,7 @@ class Plan:
 
 
 def make_plan(body: Any, key: str, size: int, types: Collection[str], settings: Settings) -> Plan:
-    """`body` is a request's JSON, and `types` are the channel types that have a backend."""
+    """Plan the request whose JSON is `body`. `types` are the channel types that have a backend."""
     _check_depth(body, settings)
     request = parse(ResolveRequest, body, "the request")
     subscription = parse(Subscription, request.subscription, "the Subscription")
@@ -142,7 +159,7 @@ def _check_version(subscription: Subscription) -> None:
             Constraint(version)
         except ValueError:
             raise InvalidRequest(
-                f"spec.packageFilter.version: {version!r} is no Helm constraint such as ^1.2"
+                f"spec.packageFilter.version: {version!r} is not a Helm constraint such as ^1.2"
             ) from None
 
 

@@ -13,10 +13,10 @@ _MAX_STEPS = 32
 
 
 def set_path(document: Manifest, path: str, value: Any, what: str) -> str:
-    r"""Replace what stands at the path, and give its JSON pointer. `\.` is a dot within a key."""
+    r"""Set the field at a dotted path, and return its JSON pointer. `\.` is a dot within a key."""
     steps = [step.replace("\\.", ".") for step in re.split(r"(?<!\\)\.", path.removeprefix("."))]
     if not all(steps) or len(steps) > _MAX_STEPS:
-        raise InvalidRequest(f"{what}: {path!r} is no dotted path such as spec.replicas")
+        raise InvalidRequest(f"{what}: {path!r} is not a dotted path such as spec.replicas")
     for step in steps[:-1]:
         if document.get(step) is None:
             document[step] = {}

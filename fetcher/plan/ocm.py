@@ -1,4 +1,4 @@
-"""The fields of OCM's objects that mean something here."""
+"""Models of OCM's Channel and Subscription, with only the fields that this service uses."""
 
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -13,7 +13,7 @@ Model = TypeVar("Model", bound=WireModel)
 
 
 def parse(model: type[Model], value: object, what: str) -> Model:
-    """Errors name the fields, and never show their values."""
+    """Validate `value` as a `model`. The InvalidRequest names fields, but never their values."""
     try:
         return model.model_validate(value, by_name=False)
     except ValidationError as error:
@@ -26,13 +26,15 @@ def _describe(fault: Any) -> str:
     message = {
         "string_type": "must be a string (in YAML, quote it)",
         "missing": "is required",
-        "extra_forbidden": "is no known field",
+        "extra_forbidden": "is not a known field",
         "model_type": "must be an object",
     }.get(fault["type"], f"is not valid ({fault['msg']})")
     return f"{field} {message}".strip()
 
 
 class OcmModel(WireModel):
+    """The base of these models. A field that is null counts as absent."""
+
     @model_validator(mode="before")
     @classmethod
     def _null_is_absent(cls, value: Any) -> Any:
@@ -65,7 +67,7 @@ class Metadata(OcmModel):
         return f"{self.namespace}/{self.name}"
 
     def annotation(self, *names: str) -> str:
-        """The first of these OCM annotations that is set."""
+        """The value of the first of these OCM annotations that is set, or the empty string."""
         values = (self.annotations.get(f"{OCM_GROUP}/{name}", "").strip() for name in names)
         return next(filter(None, values), "")
 

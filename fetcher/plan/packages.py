@@ -1,4 +1,4 @@
-"""What `packageOverrides` and `overrides` mean for an object, a chart and a kustomization."""
+"""Interprets `packageOverrides` and `overrides` for plain objects, charts and kustomizations."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ _MAX_RELEASE_NAME = 31
 @dataclass(frozen=True)
 class ValuesFile:
     path: str
-    """Relative to the chart."""
+    """The file's path, relative to the chart's folder."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Release:
     name: str
     namespace: str
     values: tuple[ValuesFile | Manifest, ...] = field(default=(), repr=False)
-    """Merged as Helm merges `--values`, the later winning."""
+    """Layers of values, merged as Helm merges `--values` flags: later layers win."""
     secret: bool = False
     is_upgrade: bool = False
     skip_schema: bool = False
@@ -38,14 +38,14 @@ class Release:
 
 @dataclass
 class Package:
-    """All entries of `packageOverrides` that have one `packageName`."""
+    """All entries of `packageOverrides` that have the same `packageName`."""
 
     alias: str = ""
     fields: list[Override] = field(default_factory=list)
     values: list[ValuesFile | Manifest] = field(default_factory=list, repr=False)
     secret: bool = False
     size: int = 0
-    """Of what `valuesFrom` gave, as JSON."""
+    """The size, as JSON, of the values that came from `valuesFrom`."""
 
 
 def read_packages(
@@ -66,7 +66,8 @@ def read_packages(
                 package.values.append(values)
                 package.secret |= ref.kind == "Secret"
                 package.size += (size := len(orjson.dumps(values)))
-                settings.check("max_request_bytes", total := total + size, "what valuesFrom adds")
+                total += size
+                settings.check("max_request_bytes", total, "the size of the valuesFrom values")
     return packages
 
 
@@ -96,7 +97,7 @@ def _values_from(
     try:
         text = content.decode()
     except UnicodeDecodeError:
-        raise InvalidRequest(f"{what}: Helm's values hold only UTF-8 text") from None
+        raise InvalidRequest(f"{what}: a Helm value must be UTF-8 text") from None
     values: Manifest = {}
     set_path(values, ref.target_path, text, "valuesFrom.targetPath")
     return values
@@ -133,7 +134,10 @@ def release_name(chart: str, alias: str, uid: str) -> str:
 def inline_values(
     chart: str, own: list[Override], for_cluster: list[Override], warnings: list[Notice]
 ) -> tuple[Manifest, str]:
-    """The values that `path` entries build, and the release's namespace if the cluster's set it."""
+    """Build a chart's values from the `path` overrides, and return them with its namespace.
+
+    The namespace is empty unless one of the cluster's overrides sets `metadata.namespace`.
+    """
     what = f"the overrides of chart {chart}"
     document: Manifest = {}
     namespace = ""

@@ -1,4 +1,4 @@
-"""Finds the Channels, Secrets and ConfigMaps that the caller supplied."""
+"""Finds the Channels, Secrets and ConfigMaps that were sent with a request."""
 
 import base64
 
@@ -9,6 +9,11 @@ from fetcher.text import decode
 
 
 class RequestObjects:
+    """A request's objects, by kind and `namespace/name`.
+
+    A `named_by` argument is the field that refers to the object, for the error if it is missing.
+    """
+
     def __init__(self, request: ResolveRequest) -> None:
         self._objects: dict[tuple[str, str], Manifest] = {}
         self._decoded: dict[tuple[str, str], dict[str, bytes]] = {}
@@ -53,8 +58,8 @@ class RequestObjects:
         if not self.has(kind, full_name):
             field = "channels" if kind == "Channel" else "references"
             raise MissingReference(
-                f"{named_by} names the {kind} {full_name}, which was not supplied; "
-                f"add it to the YAML, or to `{field}`"
+                f"{named_by} names the {kind} {full_name}, which does not exist or was not in the "
+                f"request; create it, or include it in the YAML or in `{field}`"
             )
         return self._objects[kind, full_name]
 

@@ -23,7 +23,7 @@ class Window:
     minutes: tuple[tuple[int, int], ...]
 
     def at(self, now: datetime) -> tuple[bool, datetime | None]:
-        """Whether it blocks, and when that changes."""
+        """Return whether the window blocks at `now`, and when that next changes, if ever."""
         inside_until = now
         for start, end in self._spans(now):
             if start > inside_until:
@@ -34,7 +34,10 @@ class Window:
         return (inside_until > now) == self.blocks_inside, None
 
     def _spans(self, now: datetime) -> list[tuple[datetime, datetime]]:
-        """Over a fortnight. Minutes are added on the wall clock, as daylight saving demands."""
+        """The window's start and end times for the next two weeks, in UTC.
+
+        Minutes are added in local time, so that the hours follow daylight saving.
+        """
         today = datetime.combine(now.astimezone(self.zone).date(), time(), self.zone)
         days = (today + timedelta(days=offset) for offset in range(15))
         return sorted(
@@ -52,12 +55,14 @@ def _after(midnight: datetime, minutes: int) -> datetime:
 
 @dataclass(frozen=True)
 class ScheduleRules:
+    """What decides a Subscription's `Schedule`: its pause label, time window and polling rate."""
+
     paused: bool
     window: Window | None
     requeue_seconds: int | None
 
     def at(self, now: datetime) -> tuple[Schedule, datetime | None]:
-        """The schedule, and when its `blocked` changes."""
+        """Return the schedule at `now`, and the time at which its `blocked` next changes."""
         blocked, change = self.window.at(now) if self.window and not self.paused else (False, None)
         schedule = Schedule(
             blocked=self.paused or blocked,
@@ -74,7 +79,7 @@ def read_schedule_rules(
     rates = {"high": 120, "medium": 180 if is_git else 900, "low": 3600, "off": None}
     rate = channel.metadata.annotation("reconcile-rate").lower() or "medium"
     if rate not in rates:
-        message = f"the reconcile rate {rate!r} is none of {', '.join(rates)}; medium is used"
+        message = f"the reconcile rate {rate!r} is not one of {', '.join(rates)}; medium is used"
         warnings.append(Notice(code="UnknownReconcileRate", message=message))
         rate = "medium"
     if subscription.metadata.annotation("reconcile-rate").lower() == "off":
@@ -101,7 +106,7 @@ def _window(spec: TimeWindow, warnings: list[Notice]) -> Window | None:
 
 
 def _merge_overlapping(spans: list[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
-    """Every answer walks them on the event loop, and a day has room for only so many apart."""
+    """Merge overlapping spans. That bounds their number, since every answer loops over them."""
     joined: list[tuple[int, int]] = []
     for start, end in sorted(spans):
         if joined and start <= joined[-1][1]:

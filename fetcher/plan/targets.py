@@ -15,6 +15,8 @@ from fetcher.plan.request_objects import RequestObjects
 
 @dataclass(frozen=True)
 class ChannelTarget:
+    """What to fetch from one Channel, and the path in it to deliver."""
+
     channel: str
     source: Source
     selector: Selector
@@ -22,7 +24,7 @@ class ChannelTarget:
 
     @property
     def is_chart(self) -> bool:
-        """The backend has already chosen the chart."""
+        """Whether the source is a Helm repository, whose backend selects the chart itself."""
         return self.source.type == "helmrepo"
 
     @property
@@ -73,12 +75,14 @@ def _type(spelled: str, what: str, types: Collection[str]) -> str:
     kind = spelled.strip().lower()
     if kind == "namespace":
         raise UnsupportedChannel(
-            f"{what} has the type Namespace: such a channel holds objects inside a cluster, "
+            f"{what} has the type Namespace: such a channel keeps its objects inside a cluster, "
             "to which this service has no access; publish them to Git or a bucket"
         )
     known = sorted(name for name in types if ":" not in name)
     if kind not in known:
-        raise UnsupportedChannel(f"{what} has the type {spelled!r}; known are {', '.join(known)}")
+        raise UnsupportedChannel(
+            f"{what} has the type {spelled!r}; the known types are {', '.join(known)}"
+        )
     return "git" if kind == "github" else kind
 
 

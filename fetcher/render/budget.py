@@ -1,4 +1,4 @@
-"""Bounds all that one unit reads, from whatever sources."""
+"""Limits the total number and size of the files that one unit reads, across all its sources."""
 
 from fetcher.settings import Settings
 

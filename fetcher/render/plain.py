@@ -1,4 +1,4 @@
-"""Reads plain manifest files, and tells objects from other documents."""
+"""Reads plain manifest files, and separates Kubernetes objects from other documents."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -11,14 +11,15 @@ from fetcher.render.job import Document, Render
 from fetcher.settings import Settings
 
 _MENTIONS_OBJECT = re.compile(rb"""apiVersion|\bkind["']?\s*:""")
-_HINT = "; mend the file, or list it in .kubernetesignore"
+_HINT = "; fix the file, or list it in .kubernetesignore"
 
 
 def render_file(content: bytes, path: str, settings: Settings, hint: str = _HINT) -> Render:
+    """Read one file. One that does not parse is skipped, unless it seems to contain objects."""
     try:
         documents = yamlio.numbered(content, path, settings)
     except InvalidManifest as error:
-        # Without its zeros, UTF-16 shows its words too.
+        # Removing the zero bytes lets the pattern match UTF-16 text too.
         if _MENTIONS_OBJECT.search(content.replace(b"\0", b"")):
             raise InvalidManifest(error.detail + hint) from None
         return Render(skipped=[Skipped(origin=path, reason=f"not YAML or JSON: {error.detail}")])
@@ -36,7 +37,7 @@ def render_file(content: bytes, path: str, settings: Settings, hint: str = _HINT
 
 
 def objects_in(documents: Iterable[Any], origin: str) -> tuple[list[Manifest], list[Skipped]]:
-    """The objects, with Lists flattened, and what is no object. Errors quote no content."""
+    """Return the objects, with Lists flattened, and what was skipped. Errors quote no content."""
     objects, skipped = [], []
     for document in _flattened(documents, origin):
         if _is_object(document, origin):
@@ -48,7 +49,7 @@ def objects_in(documents: Iterable[Any], origin: str) -> tuple[list[Manifest], l
 
 
 def check_object(manifest: Manifest, origin: str) -> None:
-    """Refuse an object whose identity cannot be read, and give it a `metadata`."""
+    """Refuse an object whose identity or metadata has a wrong type. Add `metadata` if missing."""
     for field in ("apiVersion", "kind"):
         if not manifest.get(field) or not isinstance(manifest[field], str):
             raise InvalidManifest(f"{origin}: {field} must be a string")
@@ -74,11 +75,12 @@ def _flattened(documents: Iterable[Any], origin: str) -> Iterator[Any]:
             raise InvalidManifest(f"{origin}: the items of a List must be a list")
         items = [item for item in document["items"] or [] if item is not None]
         if kind != "List":
-            # Else a custom resource such as an AllowList would dissolve into its entries.
-            if _looks_whole(document) and not all(map(_has_metadata, items)):
+            # Without this check, a custom resource such as an AllowList would silently be replaced
+            # by its entries.
+            if _looks_like_object(document) and not all(map(_has_metadata, items)):
                 raise InvalidManifest(
                     f"{origin}: a kind that ends in List and has `items` is read as a list of "
-                    "objects, and this one holds something that is no object"
+                    "objects, and this one has an item that is not an object"
                 )
             # The API server leaves the type out of a typed list's items.
             typed = {"apiVersion": document.get("apiVersion"), "kind": kind.removesuffix("List")}
@@ -87,18 +89,28 @@ def _flattened(documents: Iterable[Any], origin: str) -> Iterator[Any]:
 
 
 def _is_object(document: Any, origin: str) -> bool:
-    """Raises for what was surely meant as one: to skip that would delete it from the cluster."""
+    """Whether a document is a Kubernetes object.
+
+    Raises for a malformed document that was clearly meant as one, because skipping it would delete
+    the object from the cluster.
+    """
     if isinstance(document, dict):
         missing = [field for field in ("apiVersion", "kind") if not document.get(field)]
         if len(missing) == 1 and "metadata" in document:
             raise InvalidManifest(f"{origin}: the object has no {missing[0]}")
         if missing and any(_has_unspaced_type(key) for key in document):
-            raise InvalidManifest(f"{origin}: `apiVersion:` and `kind:` need a plain space after")
+            raise InvalidManifest(
+                f"{origin}: `apiVersion:` and `kind:` must each be followed by an ordinary space"
+            )
         return not missing
-    if isinstance(document, list) and any(_looks_whole(item) for item in document):
-        raise InvalidManifest(f"{origin}: objects in a bare list; use `---` or `kind: List`")
+    if isinstance(document, list) and any(_looks_like_object(item) for item in document):
+        raise InvalidManifest(
+            f"{origin}: objects cannot be in a bare list; use `---` or `kind: List`"
+        )
     if isinstance(document, str) and _has_unspaced_type(document):
-        raise InvalidManifest(f"{origin}: `apiVersion:` and `kind:` need a plain space after")
+        raise InvalidManifest(
+            f"{origin}: `apiVersion:` and `kind:` must each be followed by an ordinary space"
+        )
     return False
 
 
@@ -106,7 +118,7 @@ def _has_unspaced_type(text: str) -> bool:
     return "apiVersion:" in text
 
 
-def _looks_whole(item: Any) -> bool:
+def _looks_like_object(item: Any) -> bool:
     return isinstance(item, dict) and item.keys() >= {"apiVersion", "kind", "metadata"}
 
 

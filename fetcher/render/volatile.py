@@ -1,4 +1,18 @@
-"""Renders twice what can come out differently, and marks the fields that do."""
+"""Finds the fields of a chart's output that change on every render, such as random passwords.
+
+If such fields went into the digest, every new render would look like a change and restart pods.
+They are marked as volatile instead. The digest leaves them out, and covers a fingerprint of the
+chart's files and values in their place.
+
+Detection has two steps. `find_calls` scans the templates for functions whose result can vary:
+random values, the clock, and map order. Only if it finds one does `mark_volatile` render a second
+time, pair up the objects of the two renders, and record the JSON pointer of each field that
+differs. A field on which the two renders happen to agree is missed.
+
+A chart that calls `lookup` usually does so to reuse a value that it generated earlier. `lookup`
+finds nothing here, so that chart's volatile fields are marked `keep: always`, except for the
+annotations of pod templates.
+"""
 
 import re
 import time
@@ -18,12 +32,13 @@ _RANDOM = """randAlphaNum randAlpha randAscii randNumeric randBytes randInt shuf
     htpasswd encryptAES genPrivateKey genCA genCAWithKey genSelfSignedCert genSelfSignedCertWithKey
     genSignedCert genSignedCertWithKey"""
 _MAP_ORDER = "keys values"
-# Those that format a date fall back on the present when they are given no time.
+# The date formatters are included, because they use the current time if they are not given one.
 _CLOCK = "now ago date dateInZone date_in_zone htmlDate htmlDateInZone durationRound"
 _NAMES = "|".join(f"{_RANDOM} {_MAP_ORDER} {_CLOCK} lookup tpl".split())
 _CALL = re.compile(rf"(?<![\w.$])(?:{_NAMES})(?!\w)".encode())
 
-# Every part may end with the text, so that nothing unclosed makes the search quadratic.
+# Every part also matches at the end of the text, so that an unclosed quote or comment cannot make
+# the search quadratic.
 _QUOTED = rb"""/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*+"?|`[^`]*+`?|'\\?.'"""
 _ACTION = re.compile(rb"\{\{((?:[^}\"`'/]++|%b|(?!\}\}).)*+)" % _QUOTED, re.DOTALL)
 _LITERAL = re.compile(_QUOTED, re.DOTALL)
@@ -33,6 +48,8 @@ _TEMPLATE = re.compile(r"(charts/[^/]+/)*templates/")
 
 @dataclass(frozen=True)
 class TemplateCalls:
+    """The functions of interest that a chart's templates can call."""
+
     names: frozenset[str] = frozenset()
 
     @property
@@ -49,7 +66,10 @@ class TemplateCalls:
 
 
 def find_calls(files: Mapping[str, bytes], values: bytes) -> TemplateCalls:
-    """`files` is a chart with its subcharts unpacked; `values` is YAML or JSON."""
+    """Scan a chart, with its subcharts unpacked, for calls. `values` is YAML or JSON text.
+
+    If the chart calls `tpl`, any value or file could be a template, so those are scanned too.
+    """
     templates = {path: text for path, text in files.items() if _TEMPLATE.match(path)}
     names = {name for text in templates.values() for name in _in_template(text)}
     if b"tpl" in names:
@@ -64,7 +84,7 @@ def _in_template(text: bytes) -> Iterator[bytes]:
 
 
 def _as_code(literal: re.Match[bytes]) -> bytes:
-    """A string may be a template for `tpl`. Other strings, and comments, call nothing."""
+    """Replace a string or comment with the calls in it. A string may be a template for `tpl`."""
     names = () if literal[0].startswith(b"/*") else _in_quoted_text(literal[0])
     return b" %b " % b" ".join(names)
 
@@ -81,7 +101,10 @@ def mark_volatile(
     unit: str,
     secret: bool = False,
 ) -> Render:
-    """The render, with its volatile fields and warnings. With `secret`, these name no content."""
+    """Call `render`, twice if needed, and return the first result with volatile fields marked.
+
+    If `secret` is true, the warnings name only templates, and not objects or fields.
+    """
     first = render()
     if calls.can_differ:
         if calls.reads_clock:
@@ -97,7 +120,10 @@ def mark_volatile(
 
 
 def _pairs(first: list[Document], second: list[Document]) -> Iterator[tuple[Document, Document]]:
-    """By identity; then, since names can be random too, by place among those of a kind."""
+    """Pair the objects of two renders by identity, and the rest by their order within a kind.
+
+    The second pass is for objects whose names are random.
+    """
     for key in (_identity, _kind):
         waiting = defaultdict(list)
         for twin in reversed(second):
@@ -149,7 +175,10 @@ def _differences(one: Any, other: Any, pointer: str) -> Iterator[str]:
 
 
 def _items_kept_order(one: list[Any], other: list[Any]) -> bool:
-    """False if items moved: which places differ is then itself a matter of chance."""
+    """Whether two lists can be compared item by item.
+
+    If items moved, it is a matter of chance which positions differ, so the whole list is volatile.
+    """
     ours, theirs = ([_label(item) for item in items] for items in (one, other))
     if len(ours) != len(theirs):
         return False
@@ -162,7 +191,7 @@ def _label(item: Any) -> str:
 
 
 def _volatile_warning(documents: list[Document], unit: str, secret: bool) -> Notice:
-    # A Secret's values may be in names and keys too.
+    # A Secret's values may appear in object names and map keys too.
     names = sorted(
         {
             f"those of {document.origin}" if secret else f"{_shown(document)} {field.path}"

@@ -1,4 +1,14 @@
-"""Reads YAML and JSON as kubectl does, within limits. No error quotes the content."""
+"""Reads YAML and JSON as kubectl does, within limits. No error quotes the content.
+
+libyaml does the parsing, and `_Builder` builds values from its events. PyYAML's own loaders are not
+used, because they differ from kubectl in the types of scalars (see scalars.py), in keys, which must
+become strings, and in the precedence of `<<`. Text that begins with `{` is first tried as a series
+of JSON values.
+
+The input is not trusted. The builder limits the nesting depth, and counts the nodes that each alias
+adds before it expands the alias. An alias becomes a copy, so that a later change to one object
+cannot affect another.
+"""
 
 import json
 import re
@@ -14,7 +24,7 @@ from fetcher.settings import Settings
 from fetcher.text import decode, without_inner_boms
 
 KeepText = Literal["nothing", "labels", "all"]
-"""Which scalars keep their spelling, so that `1.10` is not `1.1`. `labels` includes annotations."""
+"""Which scalars stay strings, so that `1.10` is not read as 1.1. `labels` includes annotations."""
 
 _NO_KEY, _MERGE = object(), object()
 _SEPARATOR_BEFORE_COMMENT = re.compile(r"^---#", re.MULTILINE)
@@ -34,11 +44,12 @@ def file_text(content: bytes, name: str, errors: str = "strict") -> str:
 def numbered(
     content: bytes, name: str, settings: Settings, keep_text: KeepText = "labels"
 ) -> list[tuple[int, Any]]:
-    """Each document that is not empty, with the line where it begins."""
+    """Return each document that is not empty, with the number of the line where it begins."""
     text = file_text(content, name)
     if text.lstrip().startswith("{") and (values := _json_stream(text, keep_text, name, settings)):
         return values
-    # kubectl cuts a file into documents first, so each may have a BOM, and `---#` separates.
+    # kubectl splits a file into documents before parsing. So each document may have its own BOM,
+    # and `---#` is a separator.
     text = _SEPARATOR_BEFORE_COMMENT.sub("--- #", without_inner_boms(text))
     return _Builder(name, settings, keep_text).read(text if text.endswith("\n") else text + "\n")
 
@@ -57,7 +68,7 @@ def load(content: bytes, name: str, settings: Settings, *, text: bool = False) -
 def _json_stream(
     text: str, keep_text: KeepText, name: str, settings: Settings
 ) -> list[tuple[int, Any]]:
-    """Nothing if it is not JSON: then it is read as YAML, which also reports the error."""
+    """Read a series of JSON values. Return [] on bad JSON, so that the caller tries YAML."""
     number = str if keep_text == "all" else None
     decoder = json.JSONDecoder(parse_float=number, parse_int=number, parse_constant=int)
     values, line, counted, end = [], 1, 0, 0
@@ -96,7 +107,7 @@ def _skip_blank(text: str, position: int) -> int:
 
 @dataclass(slots=True)
 class _OpenCollection:
-    """A map or a list that is being read."""
+    """A map or a list whose end has not been read yet."""
 
     value: Any
     anchor: str | None
@@ -161,7 +172,8 @@ class _Builder:
                 value = plain_value(text)
         if event.anchor:
             self._anchors[event.anchor] = value, 1 + len(text) // 64, 0
-        # Long text counts as many nodes, or an alias of it would be a cheap bomb.
+        # Long text counts as many nodes, or aliases of it could expand to a huge result within the
+        # limit.
         self._nodes += 1 + len(text) // 64
         self._add(value, 0)
 
@@ -193,7 +205,7 @@ class _Builder:
         value, nodes, height = self._anchors[event.anchor]
         self._nodes += nodes
         self._aliased_nodes += nodes
-        what = f"{self._where(event)}: what aliases add"
+        what = f"{self._where(event)}: the number of nodes added by aliases"
         self._settings.check("max_alias_nodes", self._aliased_nodes, what)
         self._check_depth(event, height)
         self._add(_copy(value), height)
@@ -226,7 +238,7 @@ class _Builder:
 
 
 def _merge(target: dict[str, Any], merged: Any) -> None:
-    """As in kubectl, `<<` also overwrites the keys that stand before it."""
+    """Apply a `<<` key. As in kubectl, it also overwrites the keys that come before it."""
     for item in reversed(merged) if isinstance(merged, list) else [merged]:
         if not isinstance(item, dict):
             raise ValueError("`<<` takes a map or a list of maps")

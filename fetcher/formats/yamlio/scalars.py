@@ -1,4 +1,4 @@
-"""The type that Kubernetes gives a YAML scalar, which is neither YAML 1.1's nor 1.2's."""
+"""Types YAML scalars as Kubernetes does, which follows neither YAML 1.1 nor 1.2."""
 
 import base64
 import math
@@ -22,7 +22,10 @@ _TAG_TYPES = {"int": (int,), "float": (int, float), "bool": (bool,), "null": (ty
 
 
 def plain_value(text: str) -> Scalar:
-    """Raises ValueError for what JSON cannot hold. A float stays one; see `json_number`."""
+    """The value of an unquoted scalar. Raises ValueError for infinity and NaN, which JSON lacks.
+
+    A whole float such as `1.0` stays a float here; `json_number` converts it.
+    """
     if text in _WORDS:
         return _WORDS[text]
     if text[0] not in "+-.0123456789":
@@ -47,7 +50,7 @@ def tagged_value(tag: str, text: str) -> Scalar:
         return text
     value = plain_value(text)
     if type(value) not in _TAG_TYPES[name]:
-        raise ValueError(f"the value is no !!{name}")
+        raise ValueError(f"the value is not a valid !!{name}")
     return value
 
 
@@ -57,6 +60,7 @@ def json_number(number: int | float) -> int | float:
 
 
 def key_text(key: object) -> str:
+    """Convert a map's key to the string that Kubernetes would use."""
     if isinstance(key, bool):
         return str(key).lower()
     if isinstance(key, float):

@@ -23,6 +23,7 @@ _ARCHIVE = "chart.tgz"
 def prepare(
     reader: TrackedReader, path: str, release: Release, cluster: Cluster, tools: Tools
 ) -> Job:
+    """Read the chart and its values, and return the job that renders them."""
     helm = tools.find("helm")
     chart = load_chart(reader, path, Budget(reader.settings, f"the chart {path}".strip()))
     values = merged_values(reader, path, release.values)
@@ -34,7 +35,7 @@ def prepare(
 
 
 def _arguments(release: Release, cluster: Cluster) -> list[str]:
-    # With no --namespace, a kubeconfig's would apply.
+    # Without --namespace, helm would use the namespace of a kubeconfig.
     flags = [f"--namespace={release.namespace}", "--include-crds", "--values=-"]
     flags += [f"--api-versions={version}" for version in sorted(set(cluster.api_versions) - {""})]
     flags += [f"--kube-version={cluster.kube_version}"] if cluster.kube_version else []
@@ -42,7 +43,8 @@ def _arguments(release: Release, cluster: Cluster) -> list[str]:
     flags += ["--skip-schema-validation"] if release.skip_schema else []
     if not all(word.isprintable() for word in (*flags, release.name)):
         raise InvalidRequest(
-            "the release's name or namespace, or a version in `cluster`, holds a control character"
+            "the release's name or namespace, or a version in `cluster`, contains a control "
+            "character"
         )
     return ["template", *flags, "--", release.name, f"./{_ARCHIVE}"]
 

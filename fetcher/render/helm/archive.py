@@ -1,4 +1,4 @@
-"""Chart archives: unpacks vendored subcharts, and packs the one file that helm is given."""
+"""Unpacks vendored subcharts, and packs a loaded chart into the archive that helm is given."""
 
 import gzip
 import tarfile
@@ -12,16 +12,20 @@ from fetcher.render.budget import Budget
 def unpack(packed: bytes, name: str, budget: Budget) -> dict[str, bytes]:
     try:
         files = archive.unpack(packed, name, budget.settings, lambda: budget.spend(0))
-    except SourceInvalid as error:  # Here it is the content that is at fault, not a server.
+    # A bad vendored archive is a fault of the content, and not of a server.
+    except SourceInvalid as error:
         raise InvalidManifest(error.detail) from error
     budget.spend(sum(map(len, files.values())), files=0)
     return files
 
 
 def pack(files: Mapping[str, bytes]) -> bytes:
-    """One file is cheaper to write than many, and helm applies no .helmignore to it."""
+    """Pack the chart.
+
+    One file is cheaper to write than many, and helm applies no .helmignore to it.
+    """
     blocks = []
-    # In the order in which helm walks a folder, which is the order of the CRDs.
+    # Use the order in which helm walks a folder, since it decides the order of the CRDs.
     for path in sorted(files, key=lambda path: path.split("/")):
         header = tarfile.TarInfo(f"chart/{path}")
         header.size = len(files[path])

@@ -1,4 +1,14 @@
-"""Reads a chart into one set of files: subcharts unpacked, missing dependencies fetched."""
+"""Loads a chart, with all its dependencies, into one set of files.
+
+helm runs with no network and no access to the source, so everything that it needs is collected
+first. The chart's own files are read, minus those that .helmignore excludes. Vendored
+`charts/*.tgz` archives are unpacked, so that the limits and the schema check cover their files too.
+
+Each dependency that is not vendored is then loaded in the same way and added under `charts/`. It
+comes from the same source (`file://`), or from its repository, at the locked version if there is a
+lock file. The chain of charts being loaded is passed along to detect cycles and to limit the depth.
+Aliases, conditions and tags are left to helm.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -12,7 +22,7 @@ from fetcher.render.helm.ignore import HelmIgnore
 from fetcher.render.helm.metadata import ChartMetadata, Dependency
 from fetcher.sources.reader import TrackedReader
 
-# Helm passes over what begins with a dot or an underscore in charts/.
+# Helm ignores the entries of charts/ that begin with a dot or an underscore.
 _PACKED = re.compile(r"((?:charts/[^/._][^/]*/)*charts)/([^/._][^/]*)\.tgz")
 _SUBCHART = re.compile(r"(charts/[^/._][^/]*)/Chart\.yaml")
 _REPOSITORY = re.compile(r"(https?|oci)://", re.IGNORECASE)
@@ -43,7 +53,7 @@ def load_chart(reader: TrackedReader, folder: str, budget: Budget) -> Chart:
 
 
 def repository_reader(reader: TrackedReader, wanted: Dependency, named_in: str) -> TrackedReader:
-    """The chart from its repository; the reader's root is the chart's."""
+    """Open a chart from its Helm repository. The reader's root is the chart's folder."""
     if not _REPOSITORY.match(wanted.repository):
         alias = wanted.repository.startswith(("@", "alias:"))
         what = "the name of a `helm repo add` on some other machine" if alias else "not supported"
@@ -75,10 +85,11 @@ def _load(chain: tuple[_ChartLocation, ...], budget: Budget) -> Chart:
 def _own_files(location: _ChartLocation, budget: Budget) -> ChartFiles:
     reader, rules = location.reader, join(location.folder, ".helmignore")
     if reader.kind(join(location.folder, "Chart.yaml")) != "file":
-        raise RenderFailed(f"{location.shown or '.'} is no chart: it has no Chart.yaml")
+        raise RenderFailed(f"{location.shown or '.'} is not a chart: it has no Chart.yaml")
     content = reader.read(rules) if reader.kind(rules) == "file" else b""
     files = reader.files(location.folder, HelmIgnore(content, rules).ignores)
-    # In an archive, helm would take it for a folder's end, and so find files that were not checked.
+    # In an archive, helm reads a backslash as a path separator, and would find files at paths that
+    # were not checked.
     if odd := next((path for path in files if "\\" in path), None):
         raise RenderFailed(f"{join(location.shown, odd)} has a backslash in its name; rename it")
     budget.spend(sum(map(len, files.values())), len(files))
@@ -87,7 +98,7 @@ def _own_files(location: _ChartLocation, budget: Budget) -> ChartFiles:
 
 
 def _unpack_subcharts(files: ChartFiles, shown: str, budget: Budget) -> None:
-    """So that what is checked here, and nothing else, is what helm gets."""
+    """Replace each subchart archive with its files, so that helm gets only checked files."""
     while packed := [found for path in files if (found := _PACKED.fullmatch(path))]:
         subcharts = []
         for found in packed:
@@ -99,9 +110,10 @@ def _unpack_subcharts(files: ChartFiles, shown: str, budget: Budget) -> None:
 
 
 def _add(files: ChartFiles, subcharts: list[tuple[str, str, ChartFiles]]) -> None:
-    """Each is given with the charts/ folder that it belongs in, and a name."""
+    """Add subcharts to `files`. Each is a tuple of its charts/ folder, its name and its files."""
     for parent, name, subchart in subcharts:
-        # Helm names a subchart after its Chart.yaml: any folder that it reads as one will do.
+        # Helm takes a subchart's name from its Chart.yaml, so any folder name works unless Helm
+        # would ignore it or read it as an archive or a provenance file.
         folder = f"{parent}/{re.sub(r'^[._]|/|[.](?=tgz$|prov$)', '-', name)}"
         while folder in files or f"{folder}/Chart.yaml" in files:
             folder += "-"
@@ -141,7 +153,8 @@ def _locate(
     named_in, reader = join(parent.shown, "Chart.yaml"), parent.reader
     if not wanted.repository:
         raise RenderFailed(
-            f"{named_in}: {wanted.name!r} is not in charts/ and has no `repository`; add either"
+            f"{named_in}: {wanted.name!r} is not in charts/ and has no `repository`; vendor it, "
+            "or add a `repository`"
         )
     if not wanted.repository.startswith("file://"):
         wanted = metadata.locked(wanted, index) if _REPOSITORY.match(wanted.repository) else wanted
@@ -149,6 +162,6 @@ def _locate(
         return _ChartLocation(remote, "", join(str(remote.source).rstrip("/"), wanted.name))
     folder = relative_to(parent.folder, wanted.repository.removeprefix("file://"))
     if folder is None or reader.kind(folder) != "folder":
-        fault = "leaves the source" if folder is None else "is no folder of the source"
+        fault = "leaves the source" if folder is None else "is not a folder of the source"
         raise RenderFailed(f"{named_in}: the repository {wanted.repository!r} {fault}")
     return _ChartLocation(reader, reader.real_path(folder), folder)

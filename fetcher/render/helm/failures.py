@@ -1,4 +1,4 @@
-"""Describes a failed render without a word of helm's, which may quote a Secret's values."""
+"""Describes a failed render without quoting helm, whose errors may contain a Secret's values."""
 
 import re
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from fetcher.formats.paths import join
 
 WITHHELD = (
-    "The rest is withheld, since the values include a Secret's; "
+    "The rest is withheld, since some values come from a Secret; "
     "`channel-fetcher resolve --show-secrets` shows it"
 )
 
@@ -15,14 +15,18 @@ _CLASSES = (
     (r"YAML parse error on ", "the output is not valid YAML"),
     (r"parse error (at|in) ", "the template does not parse"),
     (r"execution error (at|in) ", "a `required` or `fail` stopped the template"),
-    (r"chart requires kubeVersion|invalid kube version", "the Kubernetes version does not suit"),
+    (
+        r"chart requires kubeVersion|invalid kube version",
+        "the Kubernetes version is not valid or not supported by the chart",
+    ),
     (r"(invalid )?release name", "the release name is not valid"),
     (r".*nil pointer evaluating", "a value is missing (nil pointer)"),
     (r".*(wrong type for value|can't evaluate field|range can't)", "a value has the wrong type"),
     (r".*error calling ", "a function failed"),
     (r"template: |\S+/templates/", "the template failed"),
 )
-# Only at the very start is a place sure to be helm's own word, and not part of a value.
+# A template's path is trusted only at the very start of the message. Anywhere else it could be part
+# of a value.
 _PLACE = re.compile(
     r"(?:template: |(?:execution|parse) error (?:at|in) \(|(?P<output>YAML parse error on ))?"
     r"[^/\s]+/(?P<path>(?:charts/[^/\s]+/)*(?P<template>templates/[^:)\n]+))"
@@ -31,7 +35,7 @@ _PLACE = re.compile(
 
 
 def without_values(message: str, folder: str, files: Iterable[str]) -> str:
-    """The template, the line and the class of error."""
+    """Reduce helm's error message to the template, the line and the class of error."""
     kind = next((text for start, text in _CLASSES if re.match(start, message)), "helm failed")
     place = _PLACE.match(message)
     where = folder or "the chart"

@@ -1,4 +1,4 @@
-""".helmignore, with Helm's own rules: they are not Git's."""
+"""Matches paths against .helmignore by Helm's rules, which differ from Git's."""
 
 import re
 from dataclasses import dataclass
@@ -53,7 +53,7 @@ def _rule(pattern: str) -> _Rule:
 
 
 def _as_fnmatch(found: re.Match[str]) -> str:
-    """Go escapes with a backslash, and negates a class with `^` alone."""
+    """Translate Go's glob syntax, which escapes with a backslash and negates only with `^`."""
     if found[1]:
         return f"[{found[1]}]" if found[1] in "*?[" else found[1]
     return "[!" if found[0] == "[^" else "[\0!"

@@ -1,4 +1,4 @@
-"""What a chart says of itself and of its dependencies."""
+"""Reads a chart's metadata files: Chart.yaml, requirements.yaml and their lock files."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -31,7 +31,7 @@ class Dependency:
 class ChartMetadata:
     files: Mapping[str, bytes]
     folder: str
-    """For messages."""
+    """The chart's folder, as error messages show it."""
     settings: Settings
 
     def document(self, name: str) -> dict[str, Any]:
@@ -42,7 +42,7 @@ class ChartMetadata:
         return documents[0] if documents else {}
 
     def dependencies(self, *names: str) -> list[Dependency] | None:
-        """Those that the first of these files to have any lists."""
+        """The dependencies in the first of these files that has a `dependencies` key, or None."""
         for name in filter(self.files.__contains__, names):
             if (entries := self.document(name).get("dependencies")) is None:
                 continue
@@ -54,11 +54,12 @@ class ChartMetadata:
         return None
 
     def locked(self, wanted: Dependency, index: int) -> Dependency:
-        """The dependency at this place in the list, at the version that the lock file has."""
+        """Return `wanted`, the chart's dependency at `index`, with its locked version."""
         lock = self.dependencies("Chart.lock", "requirements.lock")
         if lock is None:
             return wanted
-        # Helm writes the lock in the same order, which tells two aliases of one chart apart.
+        # The lock file has the same order as the dependencies. Trying the same index first
+        # distinguishes two aliases of one chart.
         for entry in (*lock[index : index + 1], *lock):
             same_repository = entry.repository.rstrip("/") == wanted.repository.rstrip("/")
             if entry.name == wanted.name and same_repository and wanted.accepts(entry.version):

@@ -28,11 +28,11 @@ class OutputReader:
     settings: Settings
     sensitive: bool
     withhold: bool
-    """Errors must not quote the output."""
+    """True if errors must not quote the output, because it may contain a Secret's values."""
 
     def read(self, output: bytes) -> Render:
         render = Render()
-        # Helm takes subcharts' CRDs in map order.
+        # Sort the CRDs, because Helm prints those of subcharts in Go's random map order.
         sections = sorted(self._sections(output), key=lambda s: s[0] if _is_crd(s[0]) else "~")
         for source, text in sections:
             try:
@@ -42,12 +42,13 @@ class OutputReader:
         return render
 
     def _sections(self, output: bytes) -> Iterator[tuple[str, bytes]]:
-        """Each piece of the output, with the path in the chart of the file that it came from."""
+        """Split the output at its `# Source:` headers. Yield each file's path and its text."""
         crds = [without_bom(text) for p, text in self.files.items() if _is_crd(p)]
         header = _HEADER.search(output)
         while header:
             source, start = header[1].decode(errors="replace"), header.end()
-            # A CRD file is printed as it is, and one made by `helm template` has headers too.
+            # A CRD file is printed verbatim. If `helm template` generated it, it contains headers
+            # of its own, which must be skipped.
             copies = (len(text) for text in crds if output.startswith(text, start))
             header = _HEADER.search(
                 output, start + max(copies if _is_crd(source) else (), default=0)
@@ -84,7 +85,7 @@ class OutputReader:
         if not self.withhold:
             return RenderFailed(error.detail)
         origin = join(self.folder, source)
-        return RenderFailed(f"{origin}: the output is no valid Kubernetes object. {WITHHELD}")
+        return RenderFailed(f"{origin}: the output is not a valid Kubernetes object. {WITHHELD}")
 
 
 def _is_crd(path: str) -> bool:

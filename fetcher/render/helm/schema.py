@@ -29,7 +29,7 @@ def check_schemas(files: Mapping[str, bytes], folder: str, hint: str = "") -> No
             schema = orjson.loads(without_bom(files[path]).strip() or b"{}")
             outside = next(_outside_references(schema), None)
         except ValueError as error:
-            raise RenderFailed(f"{name} is no valid JSON schema; mend it{hint}") from error
+            raise RenderFailed(f"{name} is not a valid JSON schema; fix it{hint}") from error
         if outside is not None:
             raise RenderFailed(
                 f"{name} refers to {without_secrets(outside)!r}, which is outside it and is not "
@@ -58,7 +58,7 @@ def _outside_references(schema: Any) -> Iterator[str]:
 
 
 def _bundled(schema: Any) -> set[str]:
-    """The URLs that the file itself answers to: its own, and those of its definitions."""
+    """The URLs that resolve within the file: its own `$id`, and those of its definitions."""
     if not _honours_id(schema):
         return set()
     base = _base(schema, _OWN_URL)
@@ -74,7 +74,7 @@ def _is_draft_7_or_older(schema: dict[str, Any]) -> bool:
 
 
 def _honours_id(schema: Any, within_old: bool = False) -> bool:
-    """Draft 4 has no `$id`, and up to draft 7 one next to a `$ref` is ignored."""
+    """Whether a schema's `$id` counts. Draft 4 has none, and up to draft 7 a `$ref` disables it."""
     if not isinstance(schema, dict) or "draft-04" in str(schema.get("$schema")):
         return False
     return "$ref" not in schema or not (within_old or _is_draft_7_or_older(schema))

@@ -18,7 +18,9 @@ def merged_values(
     try:
         return gojson.encode(merged)
     except TypeError:
-        raise InvalidRequest("the chart's values hold a number or text that JSON cannot") from None
+        raise InvalidRequest(
+            "the chart's values contain a number or text that cannot be written as JSON"
+        ) from None
 
 
 def _documents(
@@ -31,7 +33,9 @@ def _documents(
 def _read(reader: TrackedReader, chart: str, reference: str) -> list[Manifest]:
     path = relative_to(reader.real_path(chart), reference)
     if path is None or reader.kind(path) != "file":
-        fault = "leaves the source" if path is None else f"is not there: no file {path!r}"
+        fault = (
+            "leaves the source" if path is None else f"does not exist (there is no file {path!r})"
+        )
         raise PathNotFound(f"valuesFile {reference!r} {fault}; give a path relative to the chart")
     documents = yamlio.load_all(reader.read(path), path, reader.settings)
     if not all(isinstance(document, dict) for document in documents):
@@ -40,7 +44,7 @@ def _read(reader: TrackedReader, chart: str, reference: str) -> list[Manifest]:
 
 
 def _merge(earlier: Manifest, later: Manifest) -> Manifest:
-    """A null stays: it is helm that deletes the chart's default with it."""
+    """Merge maps recursively. A null is kept: helm uses it to delete the chart's default."""
     merged = dict(earlier)
     for key, value in later.items():
         both_maps = isinstance(value, dict) and isinstance(earlier.get(key), dict)

@@ -22,6 +22,7 @@ from fetcher.sources.reader import TrackedReader
 def prepare(
     reader: TrackedReader, path: str, overrides: Mapping[str, Any], cluster: Cluster, tools: Tools
 ) -> Job:
+    """Stage everything that the kustomization refers to, and return the job that builds it."""
     kustomize = tools.find("kustomize")
     unit = Folder(reader, SOURCE_ROOT, reader.real_path(path), path or ".")
     staging = Staging(Budget(reader.settings, f"the kustomization {unit.shown}"))
@@ -45,7 +46,8 @@ class _Build:
     def __call__(self) -> Render:
         name = f"the kustomization {self.unit.shown}"
         render = mark_volatile(self._render_once, self.charts.calls, self.charts.fingerprint, name)
-        # The digest leaves out such a map or list whole, with whatever a patch has put into it.
+        # The digest leaves out a volatile map or list entirely, including what a patch put into it.
+        # The fingerprint must then cover every staged file, and not only the charts.
         if covered := list(filter(_has_volatile_collection, render.documents)):
             fingerprint = fingerprint_of(self.staging.files)
             for document in covered:

@@ -1,4 +1,4 @@
-"""Stages the charts of `helmCharts`, so that kustomize runs helm but never has it pull."""
+"""Stages the charts in `helmCharts`, so that kustomize runs helm but never pulls a chart."""
 
 import re
 from dataclasses import dataclass, field
@@ -35,7 +35,7 @@ class ChartStager:
     staging: Staging
     cluster: Cluster
     used: list[tuple[Chart, bytes]] = field(default_factory=list, repr=False)
-    """Each chart, with the text of all its values."""
+    """Each staged chart, with the text of all its values."""
 
     @property
     def calls(self) -> TemplateCalls:
@@ -49,7 +49,8 @@ class ChartStager:
         )
 
     def add_all(self, folder: Folder, kustomization: dict[str, Any]) -> None:
-        # `configHome` is dropped with the rest: it would have helm load plugins from the source.
+        # Only `chartHome` is kept from `helmGlobals`. Its `configHome` would let helm load plugins
+        # from the source.
         shared = pop_field(kustomization, "helmGlobals")
         home = _text(folder, shared, "chartHome") if isinstance(shared, dict) else ""
         entries = _maps(folder, pop_field(kustomization, "helmCharts"))
@@ -72,14 +73,15 @@ class ChartStager:
         check_schemas(chart.files, wanted.name)
         for unwanted in ("configHome", "debug"):
             pop_field(entry, unwanted)
-        # It becomes a bare argument of helm's, where anything else could pass for a flag.
+        # The name becomes a positional argument of helm, so it must not look like a flag.
         release = entry["releaseName"] = _text(folder, entry, "releaseName")
         if release and not _RELEASE_NAME.fullmatch(release):
-            raise folder.error(f"{release!r} is no valid `releaseName`")
+            raise folder.error(f"{release!r} is not a valid `releaseName`")
         self.used.append((chart, self._values(folder, entry)))
         entry["name"] = str(self.staging.number_for(wanted.name, (wanted, home)))
         for path, content in chart.files.items():
-            # Its rules have been applied, and must not hide the dependencies added since.
+            # .helmignore is emptied: it has been applied, and must not hide the dependencies that
+            # were added afterwards.
             kept = b"" if path == ".helmignore" else content
             self.staging.put(folder, f"{_HOME}/{entry['name']}/{path}", kept)
         entry["kubeVersion"] = pop_field(entry, "kubeVersion") or self.cluster.kube_version
@@ -88,12 +90,13 @@ class ChartStager:
         )
 
     def _load(self, folder: Folder, wanted: Dependency, home: str, devel: bool) -> Chart:
-        """A chart that is under `chartHome` already is used as it is, as kustomize does."""
+        """Like kustomize, load a chart from `chartHome` if it is there, else from its `repo`."""
         if not wanted.name:
             raise folder.error("an entry of `helmCharts` has no `name`")
         if wanted.repository and wanted.version:
             home = f"{home}/{wanted.name}-{wanted.version}"
-        # A home such as /tmp/charts is only where kustomize would pull the chart to.
+        # With a `repo`, a `chartHome` outside the source (such as /tmp/charts) is not an error: it
+        # is only where kustomize would download the chart.
         local = f"{home}/{wanted.name}"
         path = relative_to(folder.path, local) if wanted.repository else folder.locate(local)
         if path is not None and folder.reader.kind(path) == "folder":

@@ -1,10 +1,17 @@
-"""The fields that name files, and how to find them as Go does: in any letter case."""
+"""Lists the fields of kustomizations and plugin configs that refer to files.
+
+Field names are matched in any letter case, as Go's JSON decoder matches them.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 Use = Literal["resource", "component", "plugin", "yaml", "patch", "data", "keyed data"]
-"""`yaml` is a file of documents, `patch` that or the text itself, `data` any file."""
+"""What a field refers to.
+
+`yaml` is a file of YAML documents, `patch` is such a file or an inline patch, `data` is any file,
+and `keyed data` is a generator's `key=path`.
+"""
 
 _GENERATOR: dict[str, Use] = {"files.*": "keyed data", "envs.*": "data", "env": "data"}
 
@@ -38,7 +45,7 @@ PLUGINS: dict[str, dict[str, Use]] = {
 
 
 def rewrite(node: Any, field: str, change: Callable[[str], str]) -> None:
-    """Replace each text at a dotted field, where `*` is every item of a list."""
+    """Apply `change` to each string at a dotted path, in which `*` means every item of a list."""
     step, _, rest = field.partition(".")
     for key in list(_keys(node, step)):
         if rest:
@@ -48,7 +55,7 @@ def rewrite(node: Any, field: str, change: Callable[[str], str]) -> None:
 
 
 def pop_field(node: dict[str, Any], name: str) -> Any:
-    """Remove a field in all its spellings, and give its value."""
+    """Remove a field in all its letter cases, and return its value."""
     values = [node.pop(key) for key in sorted(_keys(node, name))]
     return values[-1] if values else None
 

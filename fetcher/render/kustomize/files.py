@@ -25,20 +25,25 @@ def read(folder: Folder, reference: str) -> bytes:
 
 
 def as_utf8(content: bytes, name: str, settings: Settings) -> bytes:
-    """kustomize finds `---` by its bytes, and silently drops the documents that it overlooks."""
+    """Convert a YAML file to UTF-8, without BOMs or lone carriage returns.
+
+    kustomize looks for `---` byte by byte, and silently drops the documents whose separator it
+    misses.
+    """
     # Bytes that are not UTF-8 pass through unchanged, for kustomize to accept or refuse.
     text = _LONE_RETURN.sub("\n", yamlio.file_text(content, name, "surrogateescape"))
     content = without_inner_boms(text).encode(errors="surrogateescape")
     if b"\n..." in content:
-        yamlio.load_all(content, name, settings)  # Refuses a document that no `---` begins.
+        yamlio.load_all(content, name, settings)  # Raises if a document does not begin with `---`.
     return content
 
 
 def add(staging: Staging, folder: Folder, reference: str, content: bytes, changed: bool) -> str:
-    """Stage the file, and give the name by which the kustomization finds it."""
+    """Stage a file, and return the reference that the staged kustomization must use for it."""
     name = posixpath.normpath(reference)
     elsewhere = is_http(reference) or name.startswith(("../", f"{COPIES}/"))
-    # A kustomization is staged rewritten, which is not what a generator wants of it.
+    # Kustomization files are rewritten when staged, so a generator that reads one needs a separate
+    # copy of the original.
     if changed or elsewhere or posixpath.basename(name) in KUSTOMIZATION_NAMES:
         reference = name = f"{COPIES}/{staging.number_for(reference, changed)}/file"
     staging.put(folder, name, content)
@@ -50,7 +55,7 @@ def add_data(staging: Staging, folder: Folder, reference: str) -> str:
 
 
 def add_keyed_data(staging: Staging, folder: Folder, entry: str) -> str:
-    """A generator's `key=path`, or a path whose last part is the key."""
+    """Stage a generator's file, given as `key=path` or as a path whose last part is the key."""
     key, separator, reference = entry.partition("=")
     if is_http(entry) or not separator:
         key, reference = posixpath.basename(shown_reference(entry)), entry

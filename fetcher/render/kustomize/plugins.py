@@ -8,13 +8,13 @@ from fetcher.render.kustomize.staging import Folder
 
 
 def read_configs(owner: Folder, content: bytes, name: str) -> list[dict[str, Any]]:
-    """Refuses all but those of built-in plugins."""
+    """Parse a file of plugin configs, and refuse any that is not for a built-in plugin."""
     settings = owner.reader.settings
     typed, texts = (yamlio.load_all(content, name, settings, text=text) for text in (False, True))
     configs = list(_flattened(_as_yaml_1_2(typed, texts)))
     for config in configs:
         if not isinstance(config, dict) or not isinstance(config.get("kind"), str):
-            raise owner.error(f"{name} holds a document that is no plugin config")
+            raise owner.error(f"{name} contains a document that is not a plugin config")
         if config.get("apiVersion") != "builtin":
             raise owner.error(
                 f"{name} asks for the plugin {config['kind']} ({config.get('apiVersion')}), and "
@@ -24,7 +24,7 @@ def read_configs(owner: Folder, content: bytes, name: str) -> list[dict[str, Any
 
 
 def _as_yaml_1_2(typed: Any, text: Any) -> Any:
-    """In these files, unlike in a kustomization, kustomize takes `yes` and `on` for text."""
+    """Turn `yes`, `on` and the like back into strings, as kustomize does in plugin configs."""
     if isinstance(typed, dict) and len(typed) == len(text):
         return dict(zip(typed, map(_as_yaml_1_2, typed.values(), text.values()), strict=True))
     if isinstance(typed, list):

@@ -1,4 +1,4 @@
-"""The URLs by which a kustomization names other repositories and files."""
+"""Parses the URLs by which a kustomization refers to other repositories and to files."""
 
 import re
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ _GIT = re.compile(
     )(?P<path>.+)""",
     re.IGNORECASE | re.VERBOSE,
 )
-# Where the repository ends and the folder in it begins. The first that fits decides.
+# These split a path into the repository and the folder in it. The first that matches is used.
 _MARKED_ENDS = (r"(.*?(?<![^/])_git/[^/]+)(.*)", r"(.+?)//(.*)", r"(.+?\.git)(/.*|)")
 _UNMARKED_END = r"(/?[^/]+/[^/]+|[^/]+)(.*)"
 _GIT_PARAMETERS = {"ref", "version", "timeout", "submodules", "depth"}
@@ -27,7 +27,7 @@ class GitFolder:
     ref: str
     path: str
     marked: bool
-    """The text leaves no doubt that it means a repository."""
+    """True if the reference can only mean a repository, as with `//`, `.git` or `git::`."""
 
 
 def is_http(reference: str) -> bool:
@@ -51,7 +51,7 @@ def git_folder(reference: str) -> GitFolder | None:
 
 
 def names_file(reference: str) -> bool:
-    """Whether a URL among the resources reads as a file's, and not as a repository's."""
+    """Whether a URL among the resources refers to a file, and not to a repository."""
     if not is_http(reference):
         return False
     address, parameters = _split(reference)

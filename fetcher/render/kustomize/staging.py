@@ -1,4 +1,15 @@
-"""The files that kustomize gets to see, and the way back from their names to the user's."""
+"""Collects the files that kustomize is given, and maps their names back to the user's.
+
+kustomize runs in a temporary folder that has only the staged files. Those of the Subscription's own
+source are under `_source`, and those of each remote base are under `_remote-N`, at their paths in
+the repository. kustomize refuses to read a file outside a kustomization's folder, so such files,
+downloads and charts are copied to `_copies` inside that folder.
+
+Remotes and copies are numbered in the order of first use, so no staged name derives from a URL,
+which may contain a secret. Staged names go into the fingerprints of volatile charts, so changing
+them changes digests. They also appear in kustomize's errors and origin annotations, where they are
+translated back.
+"""
 
 import posixpath
 import re
@@ -14,7 +25,7 @@ from fetcher.sources.reader import TrackedReader
 
 SOURCE_ROOT = "_source"
 COPIES = "_copies"
-"""In a kustomization's folder: what it names elsewhere, since kustomize reads no file outside."""
+"""The subfolder of a kustomization that has its copies of files from elsewhere."""
 
 _STAGED_NAME = re.compile(rf"(?<![\w.-])(?:\.\.?/)*(_remote-\d+|{SOURCE_ROOT})\b(/?)")
 _COPY_NAME = re.compile(rf"(?:[^\s'\"]*/)?{COPIES}/(?:charts/)?(\d+)(?:/file)?")
@@ -28,7 +39,7 @@ class Folder:
 
     reader: TrackedReader
     root: str
-    """Where its repository is staged."""
+    """The staged folder of its repository: `_source` or `_remote-N`."""
     path: str
     shown: str
     nesting: int = 0
@@ -41,7 +52,7 @@ class Folder:
         return RenderFailed(f"the kustomization {self.shown}: {text}")
 
     def locate(self, reference: str) -> str:
-        """The path in the repository of what it names."""
+        """Resolve a reference to a path in this repository. Refuse one that leaves it."""
         path = relative_to(self.path, reference)
         if path is None:
             raise self.error(f"{reference!r} leaves its repository; use a path within it, or a URL")
@@ -50,7 +61,7 @@ class Folder:
 
 @dataclass
 class Staging:
-    """Names are numbered in the order of their use, so none derives from a URL's secrets."""
+    """The staged files of one build, by their path in the temporary folder."""
 
     budget: Budget
     files: dict[str, bytes] = field(default_factory=dict, repr=False)
@@ -73,18 +84,18 @@ class Staging:
 
     @property
     def names(self) -> list[object]:
-        """What the numbers stand for, as far as the output or an error can show it."""
+        """The URLs and paths behind the numbered names, as output or errors would show them."""
         remotes = [[without_secrets(remote.url), remote.ref] for remote in self._remotes]
         return [remotes, [shown_reference(reference) for reference, _ in self._copies]]
 
     def with_user_names(self, text: str) -> str:
-        """A message of kustomize's, in the user's own names."""
+        """Replace the staged names in a message from kustomize with the user's paths and URLs."""
         roots = {root: f"{without_secrets(remote.url)}//" for remote, root in self._remotes.items()}
         text = _COPY_NAME.sub(self._original, text)
         return _STAGED_NAME.sub(lambda found: roots.get(found[1], "" if found[2] else "."), text)
 
     def restore_origins(self, manifest: Manifest, unit: Folder) -> None:
-        """Have `buildMetadata` annotations say what they would with kustomize's own fetching."""
+        """Rewrite `buildMetadata` annotations as if kustomize had fetched the remotes itself."""
         annotations = manifest["metadata"].get("annotations") or {}
         for name in _ORIGIN_ANNOTATIONS:
             if isinstance(text := annotations.get(name), str):

@@ -1,4 +1,13 @@
-"""Follows a kustomization to all that it names, and stages a copy that needs no network."""
+"""Follows a kustomization's references, and stages a copy that builds without a network.
+
+kustomize would fetch remote bases and files itself, with no network policy, credentials or cache.
+So the walk visits every field that can refer to a file (fields.py), reads the target through a
+`TrackedReader`, stages it, and rewrites the field to point to the staged copy. Bases and components
+are visited recursively, and the configs of built-in plugins are treated like kustomizations.
+
+Only files that are referred to get staged. The render's cache key is a hash of them, so a change to
+any other file does not cause a new build.
+"""
 
 import copy
 import posixpath
@@ -23,9 +32,11 @@ _NON_TRANSFORMING_KEYS = {"apiversion", "kind", "metadata", "resources", "bases"
 
 @dataclass(frozen=True)
 class _Step:
+    """Where the walk is. `chain` has the folders that led here, and ends in the current one."""
+
     chain: tuple[Folder, ...]
     plugins_of: Folder | None = None
-    """The resources here are plugin configs, whose paths are relative to that kustomization."""
+    """Set if the resources here are plugin configs. Their paths are relative to this folder."""
 
     @property
     def folder(self) -> Folder:
@@ -55,7 +66,8 @@ class Walk:
             )
         self._follow(step, kustomization, fields.KUSTOMIZATION)
         self.charts.add_all(folder, kustomization)
-        # As JSON, so that kustomize cannot read it in any other way than it was read here.
+        # It is staged as JSON, so that kustomize cannot parse it differently than it was parsed
+        # here.
         self.staging.put(folder, name, gojson.encode(kustomization))
 
     def _follow(self, step: _Step, node: dict[str, Any], uses: Mapping[str, fields.Use]) -> None:
@@ -63,7 +75,7 @@ class Walk:
             fields.rewrite(node, name, partial(self._reference, step, use))
 
     def _reference(self, step: _Step, use: fields.Use, reference: str) -> str:
-        """Stage what it names, and give what stands in its place."""
+        """Stage the target of a reference, and return the reference that replaces it."""
         match use:
             case "resource":
                 return self._resource(step, reference)
@@ -102,7 +114,7 @@ class Walk:
         if visit not in self._seen:
             self._seen.add(visit)
             self._visit(inner, {})
-        # With its dot, no folder's name passes for a URL.
+        # The leading `./` keeps kustomize from reading a folder's name as a URL.
         return "./" + posixpath.relpath(f"/{base.staged}", f"/{step.folder.staged}")
 
     def _locate(self, parent: Folder, reference: str) -> Folder:
@@ -113,10 +125,10 @@ class Walk:
         if remote is None:
             if "://" in reference:
                 raise parent.error(
-                    f"{shown_reference(reference)!r} is no http, https or ssh Git URL"
+                    f"{shown_reference(reference)!r} is not an http, https or ssh Git URL"
                 )
             raise parent.error(
-                f"{reference!r} is not there: it would be {parent.locate(reference)!r}"
+                f"{reference!r} does not exist (there is no {parent.locate(reference)!r})"
             )
         shown = f"{without_secrets(remote.url)}//{remote.path}"
         nesting = parent.nesting + 1
@@ -126,14 +138,16 @@ class Walk:
         reader = parent.reader.remote("git", remote.url, Selector(ref=remote.ref))
         inner = relative_to("", remote.path)
         if inner is None or reader.kind(inner) != "folder":
-            fault = "leaves its repository" if inner is None else "is no folder of that repository"
+            fault = (
+                "leaves its repository" if inner is None else "is not a folder of that repository"
+            )
             raise parent.error(f"{shown} {fault}")
         return Folder(
             reader, self.staging.root_for(remote), reader.real_path(inner), shown, nesting
         )
 
     def _configs(self, owner: Folder, content: bytes, name: str) -> bytes:
-        """Plugin configs with their paths staged."""
+        """Stage the files that plugin configs refer to, and return the rewritten configs."""
         configs = read_configs(owner, content, name)
         before = copy.deepcopy(configs)
         for config in configs:

@@ -1,1 +1,1 @@
-"""Runs helm and kustomize with bounded time and memory, and no access to files or the network."""
+"""Runs helm and kustomize with limits on time and memory, and on their access to files and TCP."""

@@ -1,4 +1,13 @@
-"""Linux's Landlock: a thread gives up files and TCP, for itself and for what it starts."""
+"""Restricts access to files and TCP with Linux's Landlock, which needs no privileges.
+
+A thread creates a ruleset, adds a rule for each path that it may still use, and applies the ruleset
+to itself. The restriction cannot be undone, and every process that the thread starts inherits it.
+Other threads are not affected. No TCP port is ever allowed.
+
+The three system calls are made through ctypes. The kernel reports its Landlock version, and only
+the rights that this version knows are restricted; TCP needs version 4. Where Landlock is not
+available, `restrict_thread` does nothing.
+"""
 
 import ctypes
 import os
@@ -34,7 +43,7 @@ class Landlock:
         return self._version >= _TCP_SINCE
 
     def restrict_thread(self, allowed: Mapping[str, int]) -> None:
-        """Leave the calling thread only these rights, by path, for good."""
+        """Permanently limit the calling thread to `allowed`, which maps paths to access rights."""
         if sys.platform != "linux" or not self._version:
             return
         known = (1 << _FILE_RIGHTS_BY_VERSION.get(self._version, 16)) - 1

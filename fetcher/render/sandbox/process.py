@@ -1,4 +1,16 @@
-"""The one place that starts a program: confined, bounded, and gone when this process is."""
+"""Runs helm or kustomize as a confined child process.
+
+The tools process untrusted content. Each child gets a minimal environment and its own process
+group, and has limits on its time, its output and, on Linux, its memory. Landlock applies to a
+thread and cannot be undone, so a throwaway thread restricts itself and then starts the child.
+
+The process group is killed when the run is abandoned. On Linux the kernel also kills it if the
+service dies, even by `kill -9`.
+
+A failure that the content caused is returned as a `ToolResult`, and callers cache it. A failure
+that the machine may have caused, such as a full disk or a signal, is raised as an error that is not
+cached.
+"""
 
 import errno
 import fcntl
@@ -22,7 +34,8 @@ from fetcher.settings import Settings
 
 _KEPT_ERROR_BYTES = 1 << 16
 _UNUSABLE = (errno.EACCES, errno.ENOENT, errno.ENOEXEC)
-# How Go words them. kustomize wraps what its helm said in words of its own.
+# Go's messages for these failures. They are searched for anywhere, because kustomize wraps helm's
+# errors in its own.
 _OUT_OF_MEMORY = re.compile(
     r"(fatal error|runtime): .{0,40}(out of memory|cannot allocate memory)"
     r"|runtime/cgo: (pthread_create failed|malloc failed)",
@@ -43,7 +56,7 @@ class Command:
     arguments: Sequence[str]
     folder: str
     allowed: Mapping[str, int]
-    """Landlock's rights, by path. All else is out of reach."""
+    """The Landlock access rights for each path. No other path can be opened."""
     limits: Settings
     stdin: bytes = field(default=b"", repr=False)
 
@@ -67,7 +80,7 @@ class Runner:
         return self._landlock is not None and self._landlock.blocks_tcp
 
     def run(self, command: Command) -> ToolResult:
-        """Only what the content is to blame for is an Outcome that is not `ok`."""
+        """Run a command. A fault of the content is returned, and any other is raised."""
         try:
             with self._slots, self._started(command) as child, _kill_with_parent(child):
                 output, errors = _communicate(child, command)
@@ -85,7 +98,7 @@ class Runner:
 
     @contextmanager
     def _started(self, command: Command) -> Iterator[Child]:
-        # Landlock cannot be undone, so a thread is spent on it.
+        # Landlock cannot be undone, so the child is started from a throwaway thread.
         with ThreadPoolExecutor(1) as thread:
             child = thread.submit(self._spawn, command).result()
         with child:
@@ -110,11 +123,12 @@ class Runner:
             cwd=command.folder,
             env=_environment(command),
             start_new_session=True,
-            # Python's descriptors close on exec anyway. With /proc out of reach, some builds would
-            # try every possible number.
+            # Python's descriptors are closed on exec anyway. Without access to /proc, some builds
+            # would try to close every possible number.
             close_fds=False,
         )
-        # At once: helm waits for its input, but kustomize may soon start a helm of its own.
+        # Set the limit immediately: helm waits for its input, but kustomize may soon start a helm
+        # of its own, which must inherit it.
         _limit_memory(child, command.limits)
         return child
 
@@ -125,7 +139,8 @@ def _environment(command: Command) -> dict[str, str]:
         "TMPDIR": command.folder,
         "PATH": "",
         "TZ": "UTC",
-        # Most runs end before a collection would pay; a large one collects as it nears the limit.
+        # Most runs end before garbage collection would pay off. A large run still collects as it
+        # nears GOMEMLIMIT.
         "GOGC": "400",
         "GOMEMLIMIT": str(command.limits.render_memory_bytes * 2 // 3),
         "GOMAXPROCS": "1",
@@ -140,7 +155,10 @@ def _kill(child: Child) -> None:
 
 @contextmanager
 def _kill_with_parent(child: Child) -> Iterator[None]:
-    """A pipe that has the kernel kill the child's group when it closes, as on `kill -9` of us."""
+    """Have the kernel kill the child's process group if this process dies, even by `kill -9`.
+
+    Both ends of a pipe are set to send SIGKILL to the group when the other end closes.
+    """
     ends = os.pipe()
     try:
         if sys.platform == "linux":
@@ -156,14 +174,15 @@ def _kill_with_parent(child: Child) -> Iterator[None]:
 
 
 def _limit_memory(child: Child, limits: Settings) -> None:
-    # RLIMIT_AS would stop Go at start-up. A lower hard limit than ours stands.
+    # RLIMIT_DATA is used because RLIMIT_AS would stop Go at start-up. If the hard limit is already
+    # lower, it stays.
     if sys.platform == "linux":
         with suppress(ProcessLookupError, PermissionError):
             resource.prlimit(child.pid, resource.RLIMIT_DATA, (limits.render_memory_bytes,) * 2)
 
 
 def _communicate(child: Child, command: Command) -> tuple[bytes, bytes]:
-    """Feed the child and read it to its end, within the limits of time and size."""
+    """Write the child's input and read all its output, within the time and size limits."""
     assert child.stdin
     assert child.stdout
     assert child.stderr
@@ -210,7 +229,7 @@ def _not_started(name: str, error: OSError) -> Exception:
 
 
 def _raise_if_out_of_resources(command: Command, status: int, errors: str) -> None:
-    # Go's runtime may fault where a mapping of its own is refused.
+    # Go's runtime may crash with SIGSEGV when it is refused memory.
     if _OUT_OF_MEMORY.search(errors) or status == -signal.SIGSEGV:
         limit = command.limits.named("render_memory_bytes")
         raise LimitExceeded(f"the memory of {command.name} is over the limit {limit}")

@@ -1,4 +1,4 @@
-"""Finds helm and kustomize, tells their versions apart, and runs them."""
+"""Finds helm and kustomize, identifies their versions, runs them, and summarises their errors."""
 
 import os
 import re
@@ -24,7 +24,7 @@ _LIBRARIES = {
 }
 _PROGRAMS = dict.fromkeys(("/bin", "/usr/bin", "/usr/local/bin"), landlock.EXECUTE)
 
-_MAX_CHARACTERS = 2000
+_MAX_MESSAGE_CHARACTERS = 2000
 _CRASH = re.compile(
     r"(fatal error|panic): .{0,300}(?=\n(.{0,300}\n){1,4}(goroutine \d|runtime stack:))"
 )
@@ -34,10 +34,10 @@ _NOISE = re.compile(
     r"| ?: unable to run: '.*?installed\?\): exit status \d+"
     r"|kustomize-helm-\d+/"
 )
-# Of a chart in a folder, helm would say which file it is.
+# For a chart in an archive, helm does not say which file it refused. The hint lists the causes.
 _VAGUE_ARCHIVE_ERROR = "unable to load chart archive"
 _ARCHIVE_HINT = (
-    "helm takes no file over 5 MiB, none whose name begins with `..`, and 100 MiB in all"
+    "helm refuses a file over 5 MiB, a name that begins with `..`, and a chart over 100 MiB"
 )
 
 
@@ -46,9 +46,9 @@ class Tool:
     name: ToolName
     path: str
     identity: str
-    """Its version, as it prints it."""
+    """The version that the tool prints. It is part of each render's cache key."""
     needs: Mapping[str, int]
-    """The rights, by path, without which it does not start."""
+    """The Landlock access rights, by path, that the tool needs in order to start."""
 
 
 class Tools:
@@ -65,18 +65,18 @@ class Tools:
         return self._runner.blocks_tcp
 
     def warm(self) -> None:
-        """Clear up after dead processes, and spare the first request the look at the versions."""
+        """Remove dead processes' work folders, and identify the tools before the first request."""
         remove_orphaned_folders()
         for name in ("helm", "kustomize"):
             with suppress(FetcherError):
                 self.find(name)
 
     def close(self) -> None:
-        """Kill what runs, and whatever starts later."""
+        """Kill the running tools, and any that start later."""
         self._runner.close()
 
     def find(self, name: ToolName) -> Tool:
-        """Looks every time, so a tool may be installed or replaced while the service runs."""
+        """Look the tool up on every call, so that it can be replaced while the service runs."""
         try:
             path = os.path.abspath(self._locate(name))
             status = os.stat(path)
@@ -97,7 +97,10 @@ class Tools:
         calling: Tool | None = None,
         limits: Settings | None = None,
     ) -> ToolResult:
-        """Run it in a folder of these files. Only to call another tool may it write there."""
+        """Run a tool in a temporary folder that contains `files`.
+
+        `calling` is another tool that it may start. Only then may it write to the folder.
+        """
         with work_folder(files) as folder:
             rights = landlock.WRITE_FOLDER if calling else landlock.READ_FOLDER
             allowed = {**tool.needs, **(calling.needs if calling else {}), folder: rights}
@@ -117,7 +120,8 @@ class Tools:
         )
 
     def _identify(self, name: ToolName, path: str) -> Tool:
-        # Tight limits are meant for content, and must not make the tool itself look broken.
+        # The configured limits are meant for content. Low ones must not make the tool itself look
+        # broken.
         generous = {"render_seconds": 60, "render_memory_bytes": GIB, "max_result_bytes": GIB}
         limits = self.settings.model_copy(update=generous)
         arguments = ["version", "--short"] if name == "helm" else ["version"]
@@ -135,6 +139,7 @@ class Tools:
 
 
 def failure_message(errors: str) -> str:
+    """Reduce a failed tool's standard error to one line of bounded length, for the user."""
     if crash := _CRASH.search(errors):
         return f"it crashed with {crash[0]}"
     start = re.search(r"^Error: ", errors, re.MULTILINE)  # Warnings come before it.
@@ -142,5 +147,5 @@ def failure_message(errors: str) -> str:
     text = _NOISE.sub("", " ".join(words)).strip()
     if text == _VAGUE_ARCHIVE_ERROR:
         return f"{text}; {_ARCHIVE_HINT}"
-    half = _MAX_CHARACTERS // 2
+    half = _MAX_MESSAGE_CHARACTERS // 2
     return text if len(text) <= 2 * half else f"{text[:half]} ... {text[-half:]}"

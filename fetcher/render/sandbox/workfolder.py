@@ -1,4 +1,8 @@
-"""The folder in which a tool finds its files. It is locked for as long as its owner lives."""
+"""The temporary folder in which a tool runs.
+
+A folder is locked with `flock` while it is in use. The kernel releases the lock when its process
+dies, which is how `remove_orphaned_folders` recognises the folders that it may delete.
+"""
 
 import errno
 import fcntl
@@ -18,7 +22,7 @@ _BAD_NAME_ERRORS = (errno.ENAMETOOLONG, errno.EEXIST, errno.ENOTDIR, errno.EISDI
 
 @contextmanager
 def work_folder(files: Mapping[str, bytes]) -> Iterator[str]:
-    """A new folder that holds these files."""
+    """Create a temporary folder with these files, and remove it afterwards."""
     with ExitStack() as cleanup:
         try:
             folder = os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX))
@@ -38,7 +42,7 @@ def remove_orphaned_folders() -> None:
     with suppress(OSError):
         for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
             with suppress(OSError), _locked(str(folder), fcntl.LOCK_EX | fcntl.LOCK_NB):
-                # A new and empty one may be about to be locked.
+                # A new, empty folder is left alone, because its owner may be about to lock it.
                 if any(folder.iterdir()) or folder.stat().st_mtime < time.time() - 60:
                     shutil.rmtree(folder)
 
@@ -66,4 +70,6 @@ def _write(folder: str, files: Mapping[str, bytes]) -> None:
             if error.errno not in _BAD_NAME_ERRORS:
                 raise
             name = os.path.basename(path)
-            raise RenderFailed(f"cannot lay out {name!r}: {error.strerror}; rename it") from error
+            raise RenderFailed(
+                f"cannot write the file {name!r} for the render: {error.strerror}; rename it"
+            ) from error

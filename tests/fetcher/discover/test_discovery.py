@@ -90,7 +90,7 @@ def test_the_path(service, git, options, names):
     assert sorted(service.resolve(repo.request(**options)).data) == names.split()
 
 
-def test_what_is_no_object_is_listed(service, git):
+def test_what_is_not_an_object_is_listed(service, git):
     files = {"a.yaml": cm("a") + "---\nreplicas: 3\n", "notes.yaml": "a: [", "b.json": "[1]"}
     skipped = service.resolve(git.repository(files).request())["result"]["skipped"]
     assert [item["origin"] for item in skipped] == ["a.yaml", "b.json", "notes.yaml"]
@@ -106,10 +106,10 @@ def test_what_is_no_object_is_listed(service, git):
         (cm("a", "é").encode("latin-1"), "bad.yaml:6: the text is not UTF-8"),
         (cm("a").encode("utf-16-le"), "control characters"),
         (cm("a").replace(": ", ":\u00a0"), "bad.yaml:"),
-        ("apiVersion:v1\nkind:Pod", "plain space"),
+        ("apiVersion:v1\nkind:Pod", "ordinary space"),
         (json.dumps([OBJECT]), "bare list"),
-        (NAMED_LIST + "[10.0.0.1]", "holds something that is no object"),
-        (NAMED_LIST + "[{cidr: 10.0.0.0/8}]", "holds something that is no object"),
+        (NAMED_LIST + "[10.0.0.1]", "an item that is not an object"),
+        (NAMED_LIST + "[{cidr: 10.0.0.0/8}]", "an item that is not an object"),
         (cm("123"), "metadata.name must be a string"),
         ("<<<<<<< HEAD\n" + cm("a") + "=======\n", "bad.yaml:"),
     ],

@@ -21,7 +21,7 @@ versions = st.builds(lambda parts, suffix: "{}.{}.{}".format(*parts) + suffix, n
 @pytest.mark.parametrize("case", HELM["cases"], ids=lambda case: case["constraint"])
 def test_agrees_with_helm(case):
     if case["invalid"]:
-        with pytest.raises(InvalidRequest, match="no Helm version constraint"):
+        with pytest.raises(InvalidRequest, match="not a Helm version constraint"):
             best(HELM["versions"], case["constraint"])
         return
     constraint = Constraint(case["constraint"])

@@ -12,7 +12,7 @@ def charts(start):
 
 @pytest.fixture(scope="session")
 def other_service(tmp_path_factory):
-    """A second instance, with Helm 3 and no Landlock: what it refuses, it refuses by itself."""
+    """A second instance, with Helm 3 and no Landlock: every refusal comes from our own checks."""
     folder = tmp_path_factory.mktemp("other-service")
     with Service(folder, helm=programs.helm3(), landlock=False, fetch_attempts=1) as other:
         yield other

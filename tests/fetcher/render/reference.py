@@ -38,7 +38,7 @@ def delivered(answer):
 
 
 def _comparable(manifests):
-    """Without what shaping adds: the Subscription's namespace and the hosting annotation."""
+    """Remove what shaping adds: the Subscription's namespace and the hosting annotation."""
     manifests = json.loads(json.dumps(list(manifests)))
     for metadata in (manifest["metadata"] for manifest in manifests):
         if metadata.get("namespace") == "team":

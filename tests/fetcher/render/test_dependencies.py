@@ -119,7 +119,7 @@ def test_a_local_dependency_and_its_own_are_followed(service, git, charts):
         (need(""), {}, "has no `repository`"),
         (need("file://../../db"), {}, "leaves the source"),
         (need("file:///db"), {}, "leaves the source"),
-        (need("file://../none"), {}, "is no folder"),
+        (need("file://../none"), {}, "is not a folder"),
         (need("file://../db"), {"db/a": ""}, "has no Chart.yaml"),
         (need("file://../db", "^2"), under("db", versioned()), "but db is db 1.0.0"),
         (

@@ -270,7 +270,7 @@ metadata:
         (overlay({"p.yaml": POLICY}, generators=["p.yaml"]), "PolicyGenerator"),
         (overlay(transformers=[FUNCTION]), "Stamper"),
         (overlay(validators=["../base"]), "plugin Deployment"),
-        (overlay(resources=["gone.yaml"]), "'gone.yaml' is not there"),
+        (overlay(resources=["gone.yaml"]), "'gone.yaml' does not exist"),
         (overlay(patches=[{"path": "gone.yaml"}]), "no file 'gone.yaml'"),
         (overlay({"d/a.yaml": ""}, resources=["d"]), "app/d: it needs exactly one of"),
         (overlay({"Kustomization": "{}"}), "exactly one of"),
@@ -280,7 +280,7 @@ metadata:
             overlay(configMapGenerator=[{"name": "a", "files": ["../../a"]}]),
             "leaves its repository",
         ),
-        (overlay(resources=["file:///outside"]), "no http, https or ssh"),
+        (overlay(resources=["file:///outside"]), "not an http, https or ssh"),
         (
             overlay() | under("base", kustomization(resources=["../app"])),
             "cycle: app -> base -> app",
@@ -296,7 +296,7 @@ metadata:
             overlay(
                 under("charts/web", WEB), helmCharts=[{"name": "web", "releaseName": "--debug"}]
             ),
-            "no valid `releaseName`",
+            "not a valid `releaseName`",
         ),
         (
             overlay(

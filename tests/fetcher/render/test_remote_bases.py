@@ -19,7 +19,7 @@ def using(git, *resources, name="app", **fields):
     return git.repository(kustomization(resources=resources, **fields), name)
 
 
-# These name servers that a test cannot stand in for, so they are only read.
+# These name public servers that a test cannot replace, so they are only parsed.
 @pytest.mark.parametrize(
     ("reference", "expected"),
     [
@@ -153,7 +153,7 @@ def test_nesting_is_limited(service, git):
 @pytest.mark.parametrize(
     ("end", "code", "words"),
     [
-        ("//gone", "RenderFailed", "lib.git//gone is no folder"),
+        ("//gone", "RenderFailed", "lib.git//gone is not a folder"),
         ("//../_source", "RenderFailed", "leaves its repository"),
         ("//escapes", "RenderFailed", "lib.git//escapes: '../../_source/a.yaml' leaves"),
         ("//broken", "RenderFailed", "lib.git//broken"),

@@ -20,7 +20,7 @@ def with_secret(repository, value=MARKER):
 
 
 def assert_no_trace(service):
-    # Unlike rglob, walk passes over a folder that goes meanwhile, as that of `version` may.
+    # Unlike rglob, walk skips a folder that is removed meanwhile, as that of `version` may be.
     files = (Path(folder, name) for folder, _, names in os.walk(service.folder) for name in names)
     assert [path for path in files if MARKER.encode() in path.read_bytes()] == []
 
@@ -64,7 +64,7 @@ def test_a_changed_secret_moves_the_digest_at_once(service, git):
         (
             chart(template="kind: {{ .Values.v }}\nmetadata: {}"),
             MARKER,
-            "no valid Kubernetes object",
+            "not a valid Kubernetes object",
         ),
     ],
 )

@@ -33,7 +33,7 @@ def leftovers(service):
 
 
 def helm_of(service):
-    """Waits for an endless render's helm, which is there until someone ends it."""
+    """Waits for the helm process of an endless render, which runs until it is killed."""
 
     def rendering():
         with suppress(psutil.Error):
@@ -82,7 +82,7 @@ def test_memory_and_output_are_limited(start_service, git):
 def test_a_tool_killed_from_outside_is_not_the_contents_fault(service, git, files):
     request = git.repository(files).request()
     with ThreadPoolExecutor() as pool:
-        # Twice: a failure of the content would be remembered, and start no second helm.
+        # Twice, because a failure blamed on the content would be cached and start no second helm.
         for how in (signal.SIGKILL, signal.SIGQUIT):
             answer = pool.submit(service.refusal, request, "Overloaded")
             helm_of(service).send_signal(how)

@@ -13,7 +13,7 @@ class FolderBackend:
     def pin(self, source: Source, selector: Selector) -> Revision:
         root = Path(source.url)
         if not root.is_dir():
-            raise SourceNotFound(f"{source} is no folder")
+            raise SourceNotFound(f"{source} is not a folder")
         paths = [path for path in root.rglob("*") if path.is_file()]
         self._settings.check("max_files", len(paths), f"the number of files in {source}")
         tree = MemoryTree({path.relative_to(root).as_posix(): path.read_bytes() for path in paths})
