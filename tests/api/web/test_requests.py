@@ -84,8 +84,8 @@ def values_from(data, **ref):
     [
         ([], "InvalidRequest", "JSON object"),
         ({}, "InvalidRequest", "subscription is required"),
-        (git_request(clusteradmin=True), "InvalidRequest", "clusteradmin is no known field"),
-        (git_request(cluster_admin=True), "InvalidRequest", "cluster_admin is no known field"),
+        (git_request(clusteradmin=True), "InvalidRequest", "clusteradmin is not a known field"),
+        (git_request(cluster_admin=True), "InvalidRequest", "cluster_admin is not a known field"),
         (git_request(maxAgeSeconds=3601), "InvalidRequest", "maxAgeSeconds"),
         (git_request(waitSeconds=301), "InvalidRequest", "waitSeconds"),
         (git_request(notBefore="2026-01-01T00:00:00"), "InvalidRequest", "notBefore"),
