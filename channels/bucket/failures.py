@@ -1,4 +1,4 @@
-"""Translates boto3's exceptions. What a server wrote in them is never repeated."""
+"""Translates boto3's exceptions into the errors of `fetcher.errors`, never quoting the server."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,7 +37,7 @@ def translated(source: Source, key: str | None = None) -> Iterator[None]:
     except FetcherError:
         raise
     except exceptions.ClientError as error:
-        raise _refusal(error, source, key) from None
+        raise _error_for_response(error, source, key) from None
     except _NO_IDENTITY:
         raise SourceAuthFailed(
             f"the service has no AWS identity to read {source} with; give the channel a Secret"
@@ -46,21 +46,23 @@ def translated(source: Source, key: str | None = None) -> Iterator[None]:
         raise SourceUnreachable("the service could not renew its AWS identity") from None
     except (exceptions.InvalidRegionError, exceptions.ParamValidationError):
         raise InvalidRequest(f"the name or the Region of {source} is not valid") from None
-    except Exception:  # Its parsers raise whatever a strange answer leads to.
+    except Exception:  # boto3's parsers can raise anything on an odd response.
         raise SourceInvalid(
-            f"{source} does not answer as an S3 bucket does; check the pathname"
+            f"{source} did not answer like an S3 bucket; check the pathname"
         ) from None
 
 
-def replaced(source: Source, key: str) -> RevisionGone:
+def object_changed(source: Source, key: str) -> RevisionGone:
     return RevisionGone(f"{key!r} in {source} changed while it was read")
 
 
-def _refusal(error: exceptions.ClientError, source: Source, key: str | None) -> Exception:
+def _error_for_response(
+    error: exceptions.ClientError, source: Source, key: str | None
+) -> Exception:
     code = error.response.get("Error", {}).get("Code")
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
     if key is not None and status in (404, 412):
-        return replaced(source, key)
+        return object_changed(source, key)
     if code == "InvalidObjectState":
         return SourceInvalid(f"{key!r} in {source} is archived; restore or delete it")
     if status in (401, 403) or code in _BAD_KEYS:
@@ -72,7 +74,7 @@ def _refusal(error: exceptions.ClientError, source: Source, key: str | None) -> 
     if status == 404:
         return SourceNotFound(f"the bucket {source} does not exist; check the pathname")
     if status >= 500 and status != 501:
-        return SourceUnreachable(f"{source} reported an error of its own")
+        return SourceUnreachable(f"{source} reported an internal server error")
     if code in _WRONG_REGION:
         return SourceInvalid(f"{source} is in another region; set Region in the channel's Secret")
     return SourceInvalid(f"{source} answered HTTP {status}; check the pathname")

@@ -8,14 +8,14 @@ from yaml import CBaseLoader, MappingStartEvent, MarkedYAMLError, StreamEndEvent
 from yaml.reader import ReaderError
 
 from channels.helm.events import EventReader
-from channels.helm.feed import FIELDS, Feed
-from channels.helm.release import texts
-from channels.transport.documents import Body
+from channels.helm.parser_input import FIELDS, ParserInput
+from channels.helm.version import strings_in
+from channels.transport.downloads import Body
 from fetcher.errors import LimitExceeded, SourceInvalid, SourceUnreachable
 from fetcher.settings import Settings
 
 
-class Listed(NamedTuple):
+class IndexEntry(NamedTuple):
     version: str
     digest: str
     url: str
@@ -23,41 +23,41 @@ class Listed(NamedTuple):
 
 
 class Index:
-    """Each chart's versions are packed, at about 50 bytes each, until someone asks for them."""
+    """A parsed index. A chart's versions stay compressed, at about 50 bytes each, until needed."""
 
     def __init__(self, charts: dict[str, bytes]) -> None:
         self._charts = charts
         self.size = sum(len(name) + len(packed) + 150 for name, packed in charts.items())
 
-    def versions(self, chart: str) -> list[Listed]:
+    def versions(self, chart: str) -> list[IndexEntry]:
         packed = self._charts.get(chart)
-        return [Listed(*row) for row in orjson.loads(zlib.decompress(packed))] if packed else []
+        return [IndexEntry(*row) for row in orjson.loads(zlib.decompress(packed))] if packed else []
 
 
 def read_index(body: Body, settings: Settings) -> Index:
-    parser = CBaseLoader(Feed(body))
+    parser = CBaseLoader(ParserInput(body))
     try:
         reader = _IndexReader(EventReader(parser, f"the index {body.shown}", settings))
         charts = reader.charts()
     except YAMLError as error:
         if not body.framed:
-            raise _cut_short(body) from None
+            raise _maybe_truncated(body) from None
         raise SourceInvalid(
-            f"{body.shown} is no Helm index: {_reason(error)}; check the channel's pathname"
+            f"{body.shown} is not a Helm index: {_reason(error)}; check the channel's pathname"
         ) from None
     except RecursionError:
         raise LimitExceeded(f"the index {body.shown} is nested too deeply") from None
     finally:
         parser.dispose()
     if reader.has_open_end and not body.framed:
-        raise _cut_short(body)
+        raise _maybe_truncated(body)
     return Index(charts)
 
 
-def _cut_short(body: Body) -> SourceUnreachable:
+def _maybe_truncated(body: Body) -> SourceUnreachable:
     return SourceUnreachable(
-        f"{body.shown} came with no Content-Length and does not end as an index does, with "
-        "`generated` after its entries, so it may be cut short"
+        f"{body.shown} came with no Content-Length and has no key such as `generated` after its "
+        "entries, so it may be truncated"
     )
 
 
@@ -71,7 +71,7 @@ class _IndexReader:
     def __init__(self, events: EventReader) -> None:
         self._events = events
         self.has_open_end = True
-        """Nothing follows the entries, so a cut among them would look like this too."""
+        """True if nothing follows the entries, so a truncated index would look the same."""
 
     def charts(self) -> dict[str, bytes]:
         events = self._events
@@ -94,7 +94,7 @@ class _IndexReader:
 
     def _chart(self, name: str, event: Any) -> bytes:
         packed = _pack(self._events.value(event, FIELDS))
-        self._events.release()
+        self._events.reset_count()
         return packed
 
 
@@ -103,8 +103,8 @@ def _pack(entries: Any) -> bytes:
         (
             entry["version"],
             digest if isinstance(digest := entry.get("digest"), str) else "",
-            next(iter(texts(entry.get("urls"))), "").strip(),
-            texts(entry.get("keywords")),
+            next(iter(strings_in(entry.get("urls"))), "").strip(),
+            strings_in(entry.get("keywords")),
         )
         for entry in (entries if isinstance(entries, list) else [])
         if isinstance(entry, dict) and isinstance(entry.get("version"), str)

@@ -1,4 +1,13 @@
-"""HTTP requests on behalf of a source."""
+"""Sends HTTP requests on behalf of a source. Every backend's HTTP traffic passes through here.
+
+Redirects are followed here, and not by `requests`, so that each hop is checked against the
+allow-list and gets only what it may have. The source's login, client certificate and
+`insecureSkipVerify` apply only to its own origin, and to that host's redirect from port 80 to 443.
+Any other host gets only `caCerts`.
+
+Connections are pooled by origin and TLS settings, so one that was opened with a channel's client
+certificate, or without verification, never serves a channel with other settings.
+"""
 
 import logging
 import ssl
@@ -12,13 +21,12 @@ from cachetools import LRUCache
 from requests import PreparedRequest
 from urllib3.util import Url, parse_url
 
-from channels.transport.deadline import Deadline
 from channels.transport.failures import translated
 from channels.transport.login import basic_auth
-from channels.transport.policy import check_allowed, is_allowed
+from channels.transport.policy import Deadline, check_allowed, is_allowed
+from channels.transport.pool import OriginPool
 from channels.transport.response import Response
-from channels.transport.route import Route
-from channels.transport.tls import Trust
+from channels.transport.tls import TlsSettings
 from fetcher.backend import Source
 from fetcher.errors import InvalidRequest, SourceInvalid
 from fetcher.formats.urls import origin_of, without_secrets
@@ -31,14 +39,14 @@ _HEADERS = {"User-Agent": "channel-fetcher", "Accept-Encoding": "gzip"}
 
 
 class Http:
-    """Safe on any thread. A connection is reused only under the TLS settings that opened it."""
+    """The HTTP client. It is thread-safe."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._lock = threading.Lock()
-        self._routes: LRUCache[tuple[str, Trust | None], Route] = LRUCache(32)
-        self._contexts: LRUCache[Trust, ssl.SSLContext] = LRUCache(32)
-        # Its log lines hold whole URLs, signed queries included.
+        self._pools: LRUCache[tuple[str, TlsSettings | None], OriginPool] = LRUCache(32)
+        self._contexts: LRUCache[TlsSettings, ssl.SSLContext] = LRUCache(32)
+        # urllib3 logs whole URLs, including signed queries.
         logging.getLogger("urllib3").propagate = False
 
     @contextmanager
@@ -55,23 +63,27 @@ class Http:
         follow: bool = True,
         known_as: Collection[str] = (),
     ) -> Iterator[Response]:
-        """`authorization`, or else a login in the source's URL, goes to its own origin only.
+        """Send a request, follow its redirects, and yield the response with its body unread.
 
-        The allow-list may hold `url` under a name in `known_as`, such as its `oci://` form.
+        `authorization`, or else a login in the source's URL, is sent only to the source's origin.
+        `known_as` has other names under which the allow-list may permit `url`, such as its `oci://`
+        form.
         """
         target = _parse(url)
         if target is None:
-            raise InvalidRequest(f"{without_secrets(url)!r} is no valid http:// or https:// URL")
-        first = shown = without_secrets(_plain(target))
+            raise InvalidRequest(f"{without_secrets(url)!r} is not a valid http:// or https:// URL")
+        first = shown = without_secrets(_without_login(target))
         for hop in range(_MAX_REDIRECTS + 1):
             if hop or not any(is_allowed(name, self._settings) for name in known_as):
-                check_allowed(_plain(target), self._settings)
-            own = _is_own(target, _parse(source.url))
+                check_allowed(_without_login(target), self._settings)
+            own = _is_own_origin(target, _parse(source.url))
             login = _login(target, source, authorization) if own else _login_in(target)
             request = _prepare(method, target, {**(headers or {}), **login}, data)
             with translated(shown, deadline):
-                raw = self._route(target, source, own).exchange(request, deadline)
-            with closing(Response(raw, _plain(target), shown, deadline, self._settings)) as answer:
+                raw = self._pool_for(target, source, own).round_trip(request, deadline)
+            with closing(
+                Response(raw, _without_login(target), shown, deadline, self._settings)
+            ) as answer:
                 if not (follow and answer.status in _REDIRECTS):
                     yield answer
                     return
@@ -81,25 +93,27 @@ class Http:
                 method, data = "GET", None
         raise SourceInvalid(f"{first} redirects more than {_MAX_REDIRECTS} times")
 
-    def _route(self, target: Url, source: Source, own: bool) -> Route:
+    def _pool_for(self, target: Url, source: Source, own: bool) -> OriginPool:
         origin = f"{target.scheme}://{target.netloc}"
-        trust = Trust.of(source, own) if target.scheme == "https" else None
+        tls = TlsSettings.of(source, own) if target.scheme == "https" else None
         with self._lock:
-            if route := self._routes.get((origin, trust)):
-                return route
-        route = Route(origin, self._context(trust) if trust else None, self._settings)
+            if pool := self._pools.get((origin, tls)):
+                return pool
+        pool = OriginPool(origin, self._context(tls) if tls else None, self._settings)
         with self._lock:
-            return self._routes.setdefault((origin, trust), route)
+            return self._pools.setdefault((origin, tls), pool)
 
-    def _context(self, trust: Trust) -> ssl.SSLContext:
-        with self._lock:  # Held while loading, or a burst of requests would each load the roots.
-            if trust not in self._contexts:
-                self._contexts[trust] = trust.context()
-            return self._contexts[trust]
+    def _context(self, tls: TlsSettings) -> ssl.SSLContext:
+        # The lock is held while loading, or each request of a burst would load the root
+        # certificates.
+        with self._lock:
+            if tls not in self._contexts:
+                self._contexts[tls] = tls.context()
+            return self._contexts[tls]
 
 
 def _parse(url: str) -> Url | None:
-    """Normalised, so that the policy sees the very URL that is sent."""
+    """Parse and normalise an HTTP(S) URL, so that the policy checks exactly what is sent."""
     try:
         parts = parse_url(url)
     except ValueError:
@@ -109,11 +123,11 @@ def _parse(url: str) -> Url | None:
     return parts if origin_of(url) and origin_of(parts.url) else None
 
 
-def _plain(url: Url) -> str:
+def _without_login(url: Url) -> str:
     return url._replace(auth=None, fragment=None).url
 
 
-def _is_own(target: Url, home: Url | None) -> bool:
+def _is_own_origin(target: Url, home: Url | None) -> bool:
     if home is None or home.host != target.host:
         return False
     here, there = ((url.scheme, url.port or _PORTS[str(url.scheme)]) for url in (home, target))
@@ -137,8 +151,8 @@ def _login_in(url: Url) -> dict[str, str]:
 
 def _prepare(method: str, url: Url, headers: dict[str, str], data: bytes | None) -> PreparedRequest:
     request = PreparedRequest()
-    # `prepare_url` would quote the URL anew, and so break signatures.
-    request.method, request.url = method, _plain(url)
+    # `prepare_url` would quote the URL again, which breaks signed URLs.
+    request.method, request.url = method, _without_login(url)
     request.prepare_headers(_HEADERS | headers)
     request.prepare_body(data, None)
     return request
@@ -151,5 +165,5 @@ def _redirected(answer: Response) -> Url:
     except ValueError:
         target = None
     if not location or target is None:
-        raise SourceInvalid(f"{answer.shown} redirects to something that is no HTTP(S) URL")
+        raise SourceInvalid(f"{answer.shown} redirects to something that is not an HTTP(S) URL")
     return target

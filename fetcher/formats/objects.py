@@ -1,4 +1,7 @@
-"""What both ends of the wire know of Kubernetes objects: names, identity and JSON pointers."""
+"""Helpers for Kubernetes objects that the service and the reconciler share.
+
+They cover OCM's annotation names, object ids, digests, JSON pointers and label selectors.
+"""
 
 import hashlib
 from collections.abc import Mapping
@@ -70,7 +73,7 @@ class Requirement:
     operator: Operator
     values: tuple[str, ...] = ()
 
-    def holds(self, labels: Mapping[str, str]) -> bool:
+    def matches(self, labels: Mapping[str, str]) -> bool:
         if self.operator in ("In", "NotIn"):
             return (labels.get(self.key) in self.values) == (self.operator == "In")
         return (self.key in labels) == (self.operator == "Exists")
@@ -81,4 +84,4 @@ class LabelSelector:
     requirements: tuple[Requirement, ...] = ()
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        return all(requirement.holds(labels) for requirement in self.requirements)
+        return all(requirement.matches(labels) for requirement in self.requirements)

@@ -1,4 +1,14 @@
-"""The first stage: a request becomes typed values. OCM's spellings are known only here."""
+"""The first stage: validates a request, and turns it into a `Plan` of typed values.
+
+The request's objects are parsed into the models of ocm.py, and the Channels, Secrets and ConfigMaps
+that the Subscription names are looked up among them (request_objects.py). From these come the
+sources to fetch (targets.py), the overrides and chart values (packages.py), and the time window and
+polling rate (schedule.py).
+
+Planning reads no source and no clock, so equal requests give equal plans and a plan can be cached.
+The annotations that select content, with their alternative spellings, are interpreted here, so that
+backends see only a `Source` and a `Selector`.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -17,8 +27,8 @@ from fetcher.plan.packages import (
     read_packages,
     release_name,
 )
-from fetcher.plan.schedule import Timetable, read_timetable
-from fetcher.plan.supplied import Supplied
+from fetcher.plan.request_objects import RequestObjects
+from fetcher.plan.schedule import ScheduleRules, read_schedule_rules
 from fetcher.plan.targets import ChannelTarget, target_in
 from fetcher.settings import Settings
 
@@ -28,12 +38,13 @@ _EVERY_KUSTOMIZATION = "kustomization"
 @dataclass(frozen=True, eq=False)
 class Plan:
     key: str
-    """Equal for equal requests, their polling fields aside."""
+    """The cache key, which is equal for requests that differ only in their polling fields."""
     size: int
+    """An estimate of the bytes of memory that the plan uses."""
     subscription: Subscription
     targets: tuple[ChannelTarget, ...]
-    """The channel, and then the secondary one."""
-    timetable: Timetable
+    """The primary channel, followed by the secondary channel if there is one."""
+    timetable: ScheduleRules
     packages: dict[str, Package]
     cluster: Cluster
     cluster_overrides: list[Override]
@@ -48,7 +59,8 @@ class Plan:
 
     @property
     def keeps_namespaces(self) -> bool:
-        scoped = is_true(self.subscription.metadata.at("current-namespace-scoped"))
+        """Whether objects may be in namespaces other than the Subscription's."""
+        scoped = is_true(self.subscription.metadata.annotation("current-namespace-scoped"))
         return self.cluster_admin and not scoped
 
     @property
@@ -57,6 +69,7 @@ class Plan:
         return wanted.version.strip() if wanted else ""
 
     def release(self, chart: str, warnings: list[Notice]) -> Release:
+        """The Helm release to render for a chart. Ignored overrides are reported in `warnings`."""
         package, metadata = self.packages.get(chart, Package()), self.subscription.metadata
         inline, namespace = inline_values(chart, package.fields, self.cluster_overrides, warnings)
         if namespace and namespace != self.namespace and not self.keeps_namespaces:
@@ -67,11 +80,15 @@ class Plan:
             values=(*package.values, inline),
             secret=package.secret,
             is_upgrade=self.is_upgrade,
-            skip_schema=is_true(metadata.at("skip-schema-validation")),
+            skip_schema=is_true(metadata.annotation("skip-schema-validation")),
         )
 
     def kustomization_overrides(self, file: str, settings: Settings) -> Manifest:
-        """An entry for this folder's file, under any of its names, goes before the one for all."""
+        """The top-level keys to replace in a kustomization file.
+
+        An entry that names this folder's kustomization, by any of its file names, takes precedence
+        over the entry `kustomization`, which applies to all.
+        """
         folder = file.rpartition("/")[0]
         names = (name for name in self.packages if _kustomization_folder(name) == folder)
         name = next(names, _EVERY_KUSTOMIZATION)
@@ -85,27 +102,27 @@ class Plan:
 
 
 def make_plan(body: Any, key: str, size: int, types: Collection[str], settings: Settings) -> Plan:
-    """`body` is a request's JSON, and `types` are the channel types that have a backend."""
+    """Plan the request whose JSON is `body`. `types` are the channel types that have a backend."""
     _check_depth(body, settings)
     request = parse(ResolveRequest, body, "the request")
     subscription = parse(Subscription, request.subscription, "the Subscription")
-    supplied, spec = Supplied(request), subscription.spec
+    objects, spec = RequestObjects(request), subscription.spec
     names = {"spec.channel": spec.channel, "spec.secondaryChannel": spec.secondary_channel}
     channels = [
-        supplied.channel(subscription.channel_name(name), field)
+        objects.channel(subscription.channel_name(name), field)
         for field, name in names.items()
         if name
     ]
-    targets = tuple(target_in(channel, subscription, supplied, types) for channel in channels)
+    targets = tuple(target_in(channel, subscription, objects, types) for channel in channels)
     warnings: list[Notice] = []
     _check_version(subscription)
-    packages = read_packages(subscription, supplied, settings)
+    packages = read_packages(subscription, objects, settings)
     return Plan(
         key=key,
         size=size + 4 * sum(package.size for package in packages.values()),
         subscription=subscription,
         targets=targets,
-        timetable=read_timetable(
+        timetable=read_schedule_rules(
             subscription, channels[0], targets[0].source.type == "git", warnings
         ),
         packages=packages,
@@ -142,7 +159,7 @@ def _check_version(subscription: Subscription) -> None:
             Constraint(version)
         except ValueError:
             raise InvalidRequest(
-                f"spec.packageFilter.version: {version!r} is no Helm constraint such as ^1.2"
+                f"spec.packageFilter.version: {version!r} is not a Helm constraint such as ^1.2"
             ) from None
 
 

@@ -1,4 +1,15 @@
-"""The files that kustomize gets to see, and the way back from their names to the user's."""
+"""Collects the files that kustomize is given, and maps their names back to the user's.
+
+kustomize runs in a temporary folder that has only the staged files. Those of the Subscription's own
+source are under `_source`, and those of each remote base are under `_remote-N`, at their paths in
+the repository. kustomize refuses to read a file outside a kustomization's folder, so such files,
+downloads and charts are copied to `_copies` inside that folder.
+
+Remotes and copies are numbered in the order of first use, so no staged name derives from a URL,
+which may contain a secret. Staged names go into the fingerprints of volatile charts, so changing
+them changes digests. They also appear in kustomize's errors and origin annotations, where they are
+translated back.
+"""
 
 import posixpath
 import re
@@ -12,11 +23,11 @@ from fetcher.render.budget import Budget
 from fetcher.render.kustomize.remotes import GitFolder
 from fetcher.sources.reader import TrackedReader
 
-OWN = "_source"
+SOURCE_ROOT = "_source"
 COPIES = "_copies"
-"""In a kustomization's folder: what it names elsewhere, since kustomize reads no file outside."""
+"""The subfolder of a kustomization that has its copies of files from elsewhere."""
 
-_STAGED_NAME = re.compile(rf"(?<![\w.-])(?:\.\.?/)*(_remote-\d+|{OWN})\b(/?)")
+_STAGED_NAME = re.compile(rf"(?<![\w.-])(?:\.\.?/)*(_remote-\d+|{SOURCE_ROOT})\b(/?)")
 _COPY_NAME = re.compile(rf"(?:[^\s'\"]*/)?{COPIES}/(?:charts/)?(\d+)(?:/file)?")
 _ORIGIN_ANNOTATIONS = ("config.kubernetes.io/origin", "alpha.config.kubernetes.io/transformations")
 _ORIGIN_LINE = re.compile(r"^(- |  |)(path|configuredIn): (.+)$", re.MULTILINE)
@@ -27,30 +38,30 @@ class Folder:
     """A kustomization's folder, with its links resolved."""
 
     reader: TrackedReader
-    top: str
-    """Where its repository is staged."""
+    root: str
+    """The staged folder of its repository: `_source` or `_remote-N`."""
     path: str
     shown: str
     nesting: int = 0
 
     @property
     def staged(self) -> str:
-        return join(self.top, self.path).rstrip("/")
+        return join(self.root, self.path).rstrip("/")
 
-    def fault(self, text: str) -> RenderFailed:
+    def error(self, text: str) -> RenderFailed:
         return RenderFailed(f"the kustomization {self.shown}: {text}")
 
     def locate(self, reference: str) -> str:
-        """The path in the repository of what it names."""
+        """Resolve a reference to a path in this repository. Refuse one that leaves it."""
         path = relative_to(self.path, reference)
         if path is None:
-            raise self.fault(f"{reference!r} leaves its repository; use a path within it, or a URL")
+            raise self.error(f"{reference!r} leaves its repository; use a path within it, or a URL")
         return path
 
 
 @dataclass
-class Stage:
-    """Names are numbered in the order of their use, so none derives from a URL's secrets."""
+class Staging:
+    """The staged files of one build, by their path in the temporary folder."""
 
     budget: Budget
     files: dict[str, bytes] = field(default_factory=dict, repr=False)
@@ -61,9 +72,11 @@ class Stage:
         path = join(folder.staged, name)
         self.budget.spend(len(content))
         if self.files.setdefault(path, content) != content:
-            raise folder.fault(f"{self.plain(path)} is used in two ways that conflict; copy it")
+            raise folder.error(
+                f"{self.with_user_names(path)} is used in two ways that conflict; copy it"
+            )
 
-    def top_for(self, remote: GitFolder) -> str:
+    def root_for(self, remote: GitFolder) -> str:
         return self._remotes.setdefault(remote, f"_remote-{len(self._remotes)}")
 
     def number_for(self, reference: str, variant: object) -> int:
@@ -71,18 +84,18 @@ class Stage:
 
     @property
     def names(self) -> list[object]:
-        """What the numbers stand for, as far as the output or an error can show it."""
+        """The URLs and paths behind the numbered names, as output or errors would show them."""
         remotes = [[without_secrets(remote.url), remote.ref] for remote in self._remotes]
         return [remotes, [shown_reference(reference) for reference, _ in self._copies]]
 
-    def plain(self, text: str) -> str:
-        """A message of kustomize's, in the user's own names."""
-        tops = {top: f"{without_secrets(remote.url)}//" for remote, top in self._remotes.items()}
+    def with_user_names(self, text: str) -> str:
+        """Replace the staged names in a message from kustomize with the user's paths and URLs."""
+        roots = {root: f"{without_secrets(remote.url)}//" for remote, root in self._remotes.items()}
         text = _COPY_NAME.sub(self._original, text)
-        return _STAGED_NAME.sub(lambda found: tops.get(found[1], "" if found[2] else "."), text)
+        return _STAGED_NAME.sub(lambda found: roots.get(found[1], "" if found[2] else "."), text)
 
     def restore_origins(self, manifest: Manifest, unit: Folder) -> None:
-        """Have `buildMetadata` annotations say what they would with kustomize's own fetching."""
+        """Rewrite `buildMetadata` annotations as if kustomize had fetched the remotes itself."""
         annotations = manifest["metadata"].get("annotations") or {}
         for name in _ORIGIN_ANNOTATIONS:
             if isinstance(text := annotations.get(name), str):
@@ -100,8 +113,8 @@ class Stage:
             if "://" in original:
                 return f"{lead}{key}: {original}"
             path = posixpath.normpath(posixpath.join(path.rpartition(COPIES)[0], original))
-        top, _, inner = posixpath.normpath(join(unit.staged, path)).partition("/")
-        remote = next((remote for remote, name in self._remotes.items() if name == top), None)
+        root, _, inner = posixpath.normpath(join(unit.staged, path)).partition("/")
+        remote = next((remote for remote, name in self._remotes.items() if name == root), None)
         if remote is None:
             return f"{lead}{key}: {path}"
         where = [f"repo: {without_secrets(remote.url)}", *[f"ref: {remote.ref}"] * bool(remote.ref)]

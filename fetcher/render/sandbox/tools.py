@@ -1,6 +1,7 @@
-"""Finds helm and kustomize, tells their versions apart, and runs them."""
+"""Finds helm and kustomize, identifies their versions, runs them, and summarises their errors."""
 
 import os
+import re
 import shutil
 import threading
 from collections.abc import Mapping, Sequence
@@ -10,11 +11,11 @@ from typing import Literal
 
 from fetcher.errors import FetcherError, RenderFailed
 from fetcher.render.sandbox import landlock
-from fetcher.render.sandbox.process import Command, Outcome, Runner
-from fetcher.render.sandbox.workfolder import sweep, work_folder
+from fetcher.render.sandbox.process import Command, Runner, ToolResult
+from fetcher.render.sandbox.workfolder import remove_orphaned_folders, work_folder
 from fetcher.settings import GIB, Settings
 
-Name = Literal["helm", "kustomize"]
+ToolName = Literal["helm", "kustomize"]
 
 _ALWAYS = {"/dev/null": landlock.WRITE_FILE, "/usr/share/zoneinfo": landlock.READ_FOLDER}
 _LIBRARIES = {
@@ -23,15 +24,31 @@ _LIBRARIES = {
 }
 _PROGRAMS = dict.fromkeys(("/bin", "/usr/bin", "/usr/local/bin"), landlock.EXECUTE)
 
+_MAX_MESSAGE_CHARACTERS = 2000
+_CRASH = re.compile(
+    r"(fatal error|panic): .{0,300}(?=\n(.{0,300}\n){1,4}(goroutine \d|runtime stack:))"
+)
+_NOISE = re.compile(
+    r"Use --debug flag to render out invalid YAML"
+    # kustomize repeats helm's command line, which is all temporary paths.
+    r"| ?: unable to run: '.*?installed\?\): exit status \d+"
+    r"|kustomize-helm-\d+/"
+)
+# For a chart in an archive, helm does not say which file it refused. The hint lists the causes.
+_VAGUE_ARCHIVE_ERROR = "unable to load chart archive"
+_ARCHIVE_HINT = (
+    "helm refuses a file over 5 MiB, a name that begins with `..`, and a chart over 100 MiB"
+)
+
 
 @dataclass(frozen=True)
 class Tool:
-    name: Name
+    name: ToolName
     path: str
     identity: str
-    """Its version, as it prints it."""
+    """The version that the tool prints. It is part of each render's cache key."""
     needs: Mapping[str, int]
-    """The rights, by path, without which it does not start."""
+    """The Landlock access rights, by path, that the tool needs in order to start."""
 
 
 class Tools:
@@ -48,18 +65,18 @@ class Tools:
         return self._runner.blocks_tcp
 
     def warm(self) -> None:
-        """Clear up after dead processes, and spare the first request the look at the versions."""
-        sweep()
+        """Remove dead processes' work folders, and identify the tools before the first request."""
+        remove_orphaned_folders()
         for name in ("helm", "kustomize"):
             with suppress(FetcherError):
                 self.find(name)
 
     def close(self) -> None:
-        """Kill what runs, and whatever starts later."""
+        """Kill the running tools, and any that start later."""
         self._runner.close()
 
-    def find(self, name: Name) -> Tool:
-        """Looks every time, so a tool may be installed or replaced while the service runs."""
+    def find(self, name: ToolName) -> Tool:
+        """Look the tool up on every call, so that it can be replaced while the service runs."""
         try:
             path = os.path.abspath(self._locate(name))
             status = os.stat(path)
@@ -79,15 +96,18 @@ class Tools:
         stdin: bytes = b"",
         calling: Tool | None = None,
         limits: Settings | None = None,
-    ) -> Outcome:
-        """Run it in a folder of these files. Only to call another tool may it write there."""
+    ) -> ToolResult:
+        """Run a tool in a temporary folder that contains `files`.
+
+        `calling` is another tool that it may start. Only then may it write to the folder.
+        """
         with work_folder(files) as folder:
             rights = landlock.WRITE_FOLDER if calling else landlock.READ_FOLDER
             allowed = {**tool.needs, **(calling.needs if calling else {}), folder: rights}
             line, limits = [tool.path, *arguments], limits or self.settings
             return self._runner.run(Command(tool.name, line, folder, allowed, limits, stdin))
 
-    def _locate(self, name: Name) -> str:
+    def _locate(self, name: ToolName) -> str:
         chosen: str | None = getattr(self.settings, name)
         fetched = str(self.settings.tools_dir / "bin" / name)
         if path := shutil.which(chosen) if chosen else shutil.which(name) or shutil.which(fetched):
@@ -99,19 +119,33 @@ class Tools:
             + f"; run `channel-fetcher tools install`, or set {setting} to a {name} binary"
         )
 
-    def _identify(self, name: Name, path: str) -> Tool:
-        # Tight limits are meant for content, and must not make the tool itself look broken.
-        roomy = {"render_seconds": 60, "render_memory_bytes": GIB, "max_result_bytes": GIB}
-        limits = self.settings.model_copy(update=roomy)
+    def _identify(self, name: ToolName, path: str) -> Tool:
+        # The configured limits are meant for content. Low ones must not make the tool itself look
+        # broken.
+        generous = {"render_seconds": 60, "render_memory_bytes": GIB, "max_result_bytes": GIB}
+        limits = self.settings.model_copy(update=generous)
         arguments = ["version", "--short"] if name == "helm" else ["version"]
         alone = _ALWAYS | {path: landlock.EXECUTE}
         # A static binary needs only itself. Others need libraries, and a script needs programs.
         for needs in (alone, alone | _LIBRARIES, alone | _LIBRARIES | _PROGRAMS):
             with suppress(RenderFailed):
-                outcome = self.run(Tool(name, path, "", needs), arguments, {}, limits=limits)
-                if outcome.ok and (version := outcome.output.decode(errors="replace").strip()):
+                result = self.run(Tool(name, path, "", needs), arguments, {}, limits=limits)
+                if result.ok and (version := result.output.decode(errors="replace").strip()):
                     return Tool(name, path, version, needs)
         raise RenderFailed(
             f"{path} does not run on its own; set FETCHER_{name.upper()} to the {name} binary "
             "itself, not a shim, or run `channel-fetcher tools install`"
         )
+
+
+def failure_message(errors: str) -> str:
+    """Reduce a failed tool's standard error to one line of bounded length, for the user."""
+    if crash := _CRASH.search(errors):
+        return f"it crashed with {crash[0]}"
+    start = re.search(r"^Error: ", errors, re.MULTILINE)  # Warnings come before it.
+    words = errors[start.end() if start else 0 :].split()
+    text = _NOISE.sub("", " ".join(words)).strip()
+    if text == _VAGUE_ARCHIVE_ERROR:
+        return f"{text}; {_ARCHIVE_HINT}"
+    half = _MAX_MESSAGE_CHARACTERS // 2
+    return text if len(text) <= 2 * half else f"{text[:half]} ... {text[-half:]}"

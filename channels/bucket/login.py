@@ -1,4 +1,9 @@
-"""Makes boto3 clients that take from the environment only what the operator allows."""
+"""Chooses a bucket's credentials, and creates the boto3 client that uses them.
+
+The keys in the channel's Secret come first. Without keys, the service's own AWS identity is used if
+the operator allows it, and otherwise requests are unsigned. Only a client with the service's
+identity reads the service's AWS profile and configuration files.
+"""
 
 import logging
 import os
@@ -26,32 +31,38 @@ _NO_PROFILE = {
 }
 
 
-class Clients:
+class ClientFactory:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._plain, self._own = _Session(_NO_PROFILE), _Session({})
-        # Its debug lines hold signatures and session tokens.
+        self._isolated, self._with_identity = _Session(_NO_PROFILE), _Session({})
+        # botocore's debug logs contain signatures and session tokens.
         logging.getLogger("botocore").propagate = False
 
     def create(self, source: Source, location: Location) -> "S3Client":
         keys = _keys_of(source)
-        is_own = not keys and self._may_use_identity(source, location)
+        uses_identity = not keys and self._may_use_identity(source, location)
         region = source.credential("Region") or location.region
-        config = _config(location, signed=is_own or bool(keys))
+        config = _config(location, signed=uses_identity or bool(keys))
         options = {"endpoint_url": location.endpoint, "region_name": region or "us-east-1", **keys}
         try:
-            return (self._own if is_own else self._plain).client(config=config, **options)
+            return (self._with_identity if uses_identity else self._isolated).client(
+                config=config, **options
+            )
         except ValueError:
             raise InvalidRequest(f"the host or the Region of {source} is not valid") from None
 
     def _may_use_identity(self, source: Source, location: Location) -> bool:
-        """Its session token must not reach a host, or a certificate, of a tenant's choice."""
+        """Whether the service's own AWS identity may be used for this source.
+
+        Its session token must never go to a host that a tenant chose, or over a connection whose
+        certificate check a tenant changed.
+        """
         has_own_trust = source.insecure or "caCerts" in source.config
-        return self._settings.aws_identity and location.is_operators and not has_own_trust
+        return self._settings.aws_identity and location.is_trusted_endpoint and not has_own_trust
 
 
 class _Session:
-    """A session is costly to make, and not safe on two threads."""
+    """A boto3 session, created on first use because it is costly, and locked for thread safety."""
 
     def __init__(self, variables: dict[str, Any]) -> None:
         self._variables = variables
