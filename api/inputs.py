@@ -67,7 +67,7 @@ def requests_in(objects: list[Manifest]) -> list[dict[str, Any]]:
 def _request(
     subscription: Manifest, channels: list[Manifest], references: list[Manifest]
 ) -> dict[str, Any]:
-    """Includes only objects that the Subscription names, so no other team's Secret is sent."""
+    """Include only objects that the Subscription names, so no other team's Secret is sent."""
     channels = _mentioned(channels, [subscription])
     references = _mentioned(references, [subscription, *channels])
     return {"subscription": subscription, "channels": channels, "references": references}

@@ -56,5 +56,5 @@ def describe_safely(error: BaseException) -> dict[str, Any]:
 
 
 def always(event: str, **fields: object) -> None:
-    """Logs a line whatever the configured level."""
+    """Log a line whatever the configured level."""
     _Stderr().msg(_render(None, "info", {"event": event, **fields}))

@@ -134,10 +134,10 @@ class Context:
 
 class Backend(Protocol):
     def pin(self, source: Source, selector: Selector) -> Revision:
-        """Finds the selector's revision. It must ask the source, as that proves access."""
+        """Find the selector's revision. It must ask the source, as that proves access."""
 
     def open(self, source: Source, revision: Revision) -> Tree:
-        """Fetches the files of a revision that `pin` returned."""
+        """Fetch the files of a revision that `pin` returned."""
 
 
 class MemoryTree:

@@ -71,7 +71,7 @@ def no_answer(url: str, cause: Exception) -> ServiceUnreachable:
 
 
 def read_answer(status: int, headers: Mapping[str, str], body: bytes) -> ResolveResponse:
-    """Parses the service's response, or raises the error that it describes."""
+    """Parse the service's response, or raise the error that it describes."""
     try:
         if status == 200:
             # pydantic's own JSON parser cannot nest as deeply as a manifest may.

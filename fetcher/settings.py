@@ -141,6 +141,6 @@ class Settings(BaseSettings):
         return f"FETCHER_{setting.upper()} ({getattr(self, setting):.12g})"
 
     def check(self, limit: str, amount: int, what: str) -> None:
-        """Raises LimitExceeded if `amount` is over the setting `limit`. `what` names the amount."""
+        """Raise LimitExceeded if `amount` is over the setting `limit`. `what` names the amount."""
         if amount > getattr(self, limit):
             raise LimitExceeded(f"{what} is over the limit {self.named(limit)}")

@@ -27,7 +27,7 @@ Namespaces = Annotated[
 
 @app.command("pull")
 def pull_applications(
-    files: options.Files,
+    files: options.FileArguments,
     max_work_bytes: Annotated[int, Option(min=1, help="The hub's limit.")] = manifestwork.MAX_BYTES,
 ) -> None:
     """Wrap each Application that has the pull label in a ManifestWork for its cluster."""

@@ -73,7 +73,7 @@ def _secret_fields(items: list[Resource]) -> set[str]:
 
 
 def _masked(own: Any, other: Any, side: str) -> Any:
-    """Masks a value as `kubectl diff` does: a change is marked, but no value is shown."""
+    """Mask a value as `kubectl diff` does: a change is marked, but no value is shown."""
     if isinstance(own, dict):
         others = other if isinstance(other, dict) else {}
         return {key: _masked(item, others.get(key, _ABSENT), side) for key, item in own.items()}

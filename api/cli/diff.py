@@ -24,7 +24,7 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def diff(
-    files: options.Files,
+    files: options.FileArguments,
     old: Annotated[
         str, Option("--from", help="A commit, tag or branch; a chart version; a bucket folder.")
     ],

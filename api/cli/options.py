@@ -4,7 +4,9 @@ from typing import Annotated
 
 from typer import Option
 
-Files = Annotated[list[str], Option("--file", "-f", help="A file, a folder or -. Repeatable.")]
+FileArguments = Annotated[
+    list[str], Option("--file", "-f", help="A file, a folder or -. Repeatable.")
+]
 Server = Annotated[str | None, Option(help="Ask the service at this URL, not this process.")]
 ClusterAdmin = Annotated[
     bool, Option("--cluster-admin", help="Let objects keep other namespaces; obey allow and deny.")

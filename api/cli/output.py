@@ -8,12 +8,12 @@ from fetcher.models import Manifest, Notice, ResolveResponse, Result
 
 
 def printable(text: str) -> str:
-    """Escapes control characters, so that a source's text cannot steer the terminal."""
+    """Escape control characters, so that a source's text cannot steer the terminal."""
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
 def write(text: str) -> None:
-    """Writes UTF-8 whatever the locale, since that is what kubectl reads."""
+    """Write UTF-8 whatever the locale, since that is what kubectl reads."""
     sys.stdout.buffer.write(text.encode())
     sys.stdout.flush()
 

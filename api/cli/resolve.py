@@ -26,7 +26,7 @@ class OutputFormat(StrEnum):
 
 
 def resolve(
-    files: options.Files,
+    files: options.FileArguments,
     format: Annotated[OutputFormat, Option("--output", "-o")] = OutputFormat.YAML,
     server: options.Server = None,
     cluster_admin: options.ClusterAdmin = False,

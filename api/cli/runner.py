@@ -33,7 +33,7 @@ class CommandRunner:
     reveal_secrets: bool = False
 
     def resolve_all(self, requests: list[Request]) -> list[AnswerOrError]:
-        """Gives each request's answer or error, in order. On a terminal it shows progress."""
+        """Give each request's answer or error, in order. On a terminal it shows progress."""
         console = Console(stderr=True)
         columns = SpinnerColumn(), "Resolving", MofNCompleteColumn()
         quiet = not console.is_terminal

@@ -34,7 +34,7 @@ class Tokens:
             raise Unauthenticated("send the service's token as `Authorization: Bearer TOKEN`")
 
     async def follow_file(self) -> None:
-        """Rereads the token file until cancelled. If that fails, the last tokens stay valid."""
+        """Reread the token file until cancelled. If that fails, the last tokens stay valid."""
         while self._file:
             await asyncio.sleep(_REREAD_SECONDS)
             try:

@@ -40,7 +40,7 @@ async def _next_piece(request: Request) -> Message:
 
 
 async def while_connected(request: Request, work: Coroutine[Any, Any, Value]) -> Value:
-    """Runs `work`, and cancels it if the caller disconnects.
+    """Run `work`, and cancel it if the caller disconnects.
 
     The body must have been read, so that the only message still to come is the disconnect.
     """

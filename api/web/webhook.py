@@ -59,7 +59,7 @@ async def webhook(request: Request) -> Pushed:
 
 
 def pushed_repositories(headers: Mapping[str, str], body: bytes, secret: bytes) -> list[str]:
-    """Checks the signature, and returns the `repository_key` of each URL of the repository."""
+    """Check the signature, and return the `repository_key` of each URL of the repository."""
     _verify(headers, body, secret)
     if body.startswith(b"payload="):  # GitHub's default is a form.
         body = parse_qs(body.decode(errors="replace")).get("payload", [""])[0].encode()

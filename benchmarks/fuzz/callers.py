@@ -101,7 +101,7 @@ def _read_webhook(data: bytes) -> None:
 
 def _plan(body: Manifest) -> None:
     plan = make_plan(body, "key", 0, _TYPES, SETTINGS)
-    plan.timetable.at(_NOW)
+    plan.schedule_rules.at(_NOW)
     plan.release("web", [])
     plan.kustomization_overrides("kustomization.yaml", SETTINGS)
     assert all(target.source.identity for target in plan.targets)

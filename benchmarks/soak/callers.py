@@ -85,7 +85,7 @@ def _code_of(response: Any) -> str:
     try:
         problem = Problem.model_validate_json(response.content)
     except ValidationError:
-        raise WrongAnswer(f"a {response.status_code} is no problem document") from None
+        raise WrongAnswer(f"a {response.status_code} is not a problem document") from None
     error = BY_CODE.get(problem.code, InternalError)
     if error is InternalError or error.status != response.status_code:
         raise WrongAnswer(f"a {response.status_code} with {problem.code}: {problem.detail}")

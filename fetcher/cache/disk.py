@@ -38,7 +38,7 @@ class DiskCache:
         return self._folder / f"{kind}-v{FORMAT}-{name}"
 
     def used(self, path: Path) -> None:
-        """Notes that a file at `path()` was read or has grown. That may evict any file, it too."""
+        """Note that a file at `path()` was read or has grown. That may evict files, even this one."""
         try:
             os.utime(path)
             size = path.stat().st_size
@@ -85,7 +85,7 @@ class DiskCache:
         return salt
 
     def _trim(self) -> None:
-        """Evicts down to 90% of the bound. It rescans, as other processes may share the folder."""
+        """Evict down to 90% of the bound. It rescans, as other processes may share the folder."""
         files = sorted(self._scan())
         total = sum(size for _, _, size in files)
         goal = self._max_bytes * 0.9 if total > self._max_bytes else total
@@ -111,7 +111,7 @@ class DiskCache:
 
 
 def seal(key: str, content: bytes) -> bytes:
-    """Prefixes a checksum that also covers the key, so that a swapped entry counts as damaged."""
+    """Prefix a checksum that also covers the key, so that a swapped entry counts as damaged."""
     return hashlib.sha256(key.encode() + content).digest() + content
 
 

@@ -39,7 +39,7 @@ class RedisCache:
                 health_check_interval=30,
             )
         except ValueError:
-            raise InvalidRequest("FETCHER_REDIS_URL is no URL such as redis://host:6379") from None
+            raise InvalidRequest("FETCHER_REDIS_URL must be like redis://host:6379") from None
         self._name = secrets.token_hex(8)
         self._paused_until = 0.0
 
@@ -58,7 +58,7 @@ class RedisCache:
         await self._call(lambda: self._redis.publish(_PUSHES, message))
 
     async def listen(self, on_push: Callable[[list[str]], None]) -> None:
-        """Calls `on_push` for each webhook that another replica publishes, until cancelled."""
+        """Call `on_push` for each webhook that another replica publishes, until cancelled."""
         while True:
             with suppress(*_FAULTS):
                 async with self._redis.pubsub() as channel:
@@ -80,7 +80,7 @@ class RedisCache:
                     on_push(push["repositories"])
 
     async def _call(self, command: Callable[[], Awaitable[Any]]) -> Any:
-        """Returns None on a fault, and then skips the server for a while to slow few requests."""
+        """Return None on a fault, and then skip the server for a while to slow few requests."""
         if time.monotonic() < self._paused_until:
             return None
         try:

@@ -21,7 +21,7 @@ class SingleFlight(Generic[Value]):
         self._tasks: dict[Hashable, asyncio.Task[Value]] = {}
 
     async def run(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, Value]]) -> Value:
-        """Joins the task that is running for this key, or starts `work` if there is none."""
+        """Join the task that is running for this key, or start `work` if there is none."""
         return await join(self.running(key) or self.start(key, work()))
 
     def running(self, key: Hashable) -> asyncio.Task[Value] | None:
@@ -29,7 +29,7 @@ class SingleFlight(Generic[Value]):
         return task if task and not task.done() else None
 
     def start(self, key: Hashable, work: Coroutine[Any, Any, Value]) -> asyncio.Task[Value]:
-        """Starts `work` even if the key has a task already. Later callers find the new one."""
+        """Start `work` even if the key has a task already. Later callers find the new one."""
 
         def forget(task: asyncio.Task[Value]) -> None:
             if self._tasks.get(key) is task:
@@ -41,14 +41,14 @@ class SingleFlight(Generic[Value]):
 
 
 def detach(work: Coroutine[Any, Any, Value]) -> asyncio.Task[Value]:
-    """Starts a task whose error is not logged as unhandled if all its callers have left."""
+    """Start a task whose error is not logged as unhandled if all its callers have left."""
     task = asyncio.create_task(work)
     task.add_done_callback(lambda done: done.cancelled() or done.exception())
     return task
 
 
 async def join(task: asyncio.Task[Value]) -> Value:
-    """Waits for a shared task, which goes on if the caller is cancelled."""
+    """Wait for a shared task, which goes on if the caller is cancelled."""
     await asyncio.wait([task])
     if isinstance(error := task.exception(), FetcherError):
         # A shared instance would collect the traceback, and so the memory, of every request.

@@ -14,7 +14,7 @@ from fetcher.plan.targets import ChannelTarget
 from fetcher.sources.reader import BadLink, TrackedReader
 from fetcher.text import encodable
 
-_KUSTOMIZATION_FILES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+KUSTOMIZATION_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _MANIFEST_ENDINGS = (".yaml", ".yml", ".json")
 
 
@@ -113,7 +113,7 @@ class _UnitFinder:
 
         If so, return True: it is not walked.
         """
-        markers = (join(folder, name) for name in ("Chart.yaml", *_KUSTOMIZATION_FILES))
+        markers = (join(folder, name) for name in ("Chart.yaml", *KUSTOMIZATION_NAMES))
         file = next((path for path in markers if self._reader.kind(path) == "file"), None)
         if file is None:
             return False

@@ -7,7 +7,7 @@ def join(folder: str, name: str) -> str:
     return f"{folder}/{name}" if folder else name
 
 
-def relative_to(folder: str, path: str) -> str | None:
+def resolve_path(folder: str, path: str) -> str | None:
     """Resolve `path` against `folder`. Return None if it is absolute or leaves the source."""
     joined = posixpath.normpath(posixpath.join(folder, path))
     if joined == ".." or joined.startswith(("/", "../")):

@@ -44,7 +44,7 @@ class Plan:
     subscription: Subscription
     targets: tuple[ChannelTarget, ...]
     """The primary channel, followed by the secondary channel if there is one."""
-    timetable: ScheduleRules
+    schedule_rules: ScheduleRules
     packages: dict[str, Package]
     cluster: Cluster
     cluster_overrides: list[Override]
@@ -122,7 +122,7 @@ def make_plan(body: Any, key: str, size: int, types: Collection[str], settings: 
         size=size + 4 * sum(package.size for package in packages.values()),
         subscription=subscription,
         targets=targets,
-        timetable=read_schedule_rules(
+        schedule_rules=read_schedule_rules(
             subscription, channels[0], targets[0].source.type == "git", warnings
         ),
         packages=packages,

@@ -8,7 +8,7 @@ from pydantic import SecretStr
 from fetcher.backend import Selector, Source
 from fetcher.errors import InvalidRequest, UnsupportedChannel
 from fetcher.formats.objects import is_true
-from fetcher.formats.paths import relative_to
+from fetcher.formats.paths import resolve_path
 from fetcher.plan.ocm import Channel, ObjectRef, PackageFilter, Subscription
 from fetcher.plan.request_objects import RequestObjects
 
@@ -119,7 +119,7 @@ def _filter_path(subscription: Subscription, objects: RequestObjects) -> str:
 
 
 def _folder(path: str) -> str:
-    folder = relative_to("", path.strip("/"))
+    folder = resolve_path("", path.strip("/"))
     if folder is None:
         raise InvalidRequest(f"the Subscription's path {path!r} leaves the source")
     return folder

@@ -29,7 +29,7 @@ _ENTRY_BYTES = 300
 
 
 def unpack(packed: bytes) -> Render:
-    """Reads a cached render. They are stored as JSON, which gives each request its own copy."""
+    """Read a cached render. They are stored as JSON, which gives each request its own copy."""
     return Render.model_validate(orjson.loads(packed))
 
 
@@ -56,7 +56,7 @@ class RenderCache:
         self._disk_threads = ThreadPool("disk", 2)
 
     def of_file(self, content: bytes, path: str) -> bytes:
-        """Parses a plain file, and blocks. That is as fast as the disk, so only memory keeps it."""
+        """Parse a plain file. That is as fast as a disk read, so it is cached in memory only."""
         key = cache_key({path: content}, "plain")
         if (packed := self._memory.get(key)) is None:
             self._memory.put(key, packed := _pack(plain.render_file(content, path, self._settings)))

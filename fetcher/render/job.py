@@ -59,7 +59,7 @@ class Job:
 
 @contextmanager
 def encoding_json() -> Iterator[None]:
-    """Turns orjson's refusal to write an object into an error that names the likely causes."""
+    """Turn orjson's refusal to write an object into an error that names the likely causes."""
     try:
         yield
     except orjson.JSONEncodeError:

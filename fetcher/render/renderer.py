@@ -77,7 +77,7 @@ class Renderer:
     async def _run_jobs(
         self, preparers: dict[str, Callable[[], Job]], session: SourceSession
     ) -> _Parts:
-        """Runs a few jobs at a time, since each holds all its files in memory.
+        """Run a few jobs at a time, since each holds all its files in memory.
 
         If several fail, the error of the first path is raised, so that it is the same every time.
         """
@@ -104,7 +104,7 @@ class Renderer:
 
 
 def _append(whole: Render, parts: _Parts, root: str) -> None:
-    """Adds the parts to `whole`. Objects under `prehook/` and `posthook/` become hooks."""
+    """Add the parts to `whole`. Objects under `prehook/` and `posthook/` become hooks."""
     for path, packed in parts:
         render = unpack(packed)
         events = [name for name in _HOOK_FOLDERS if f"{path}/".startswith(f"{join(root, name)}/")]

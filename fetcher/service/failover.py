@@ -74,7 +74,7 @@ class Failover:
     async def _attempt_stale(
         self, target: ChannelTarget, failures: Failures
     ) -> Resolution | _Failed:
-        """Tries again for each further source that turns out to be down."""
+        """Try again for each further source that turns out to be down."""
         while True:
             attempt = await self._attempt(target, failures, allow_stale=True)
             if isinstance(attempt, Resolution):

@@ -40,7 +40,7 @@ class LongPolls:
         return len(self._wakeups)
 
     def release(self) -> None:
-        """Answers every held request now, and holds no more."""
+        """Answer every held request now, and hold no more."""
         self._released = True
         for wakeup in self._wakeups:
             wakeup.set()
@@ -51,14 +51,14 @@ class LongPolls:
     async def hold(
         self, first: Resolution, until: float, interval: float, poll: Poll
     ) -> Resolution:
-        """Calls `poll` every `interval` seconds until it differs from `first`.
+        """Call `poll` every `interval` seconds until it differs from `first`.
 
         At `until`, a time on the monotonic clock, it returns the last answer that it has.
         """
         if len(self) >= self._settings.max_held:
             raise overloaded(self._settings, "max_held")
         self._wakeups.add(wakeup := asyncio.Event())
-        _, window_change = first.plan.timetable.at(datetime.now(UTC))
+        _, window_change = first.plan.schedule_rules.at(datetime.now(UTC))
         if window_change:
             left = window_change.timestamp() - time.time() + _SHORTEST_SLEEP_SECONDS
             until = min(until, time.monotonic() + left)
@@ -77,7 +77,7 @@ class LongPolls:
         return latest
 
     async def _poll_until(self, until: float, poll: Poll) -> Resolution | None:
-        """Returns None if the hold ends first. The look-ups and renders that it began go on."""
+        """Return None if the hold ends first. The look-ups and renders that it began go on."""
         with suppress(TimeoutError):
             async with asyncio.timeout(until - time.monotonic()) as limit:
                 self._poll_limits.add(limit)
@@ -100,7 +100,7 @@ def _until_next_poll(latest: Resolution, interval: float) -> float:
 
 
 async def _sleep(latest: Resolution, wakeup: asyncio.Event, seconds: float) -> bool:
-    """Sleeps, and returns whether a webhook or a new revision cut the sleep short."""
+    """Sleep, and return whether a webhook or a new revision cut the sleep short."""
     wakeup.clear()
     pinned, stale = latest.sources.pinned, latest.sources.stale
     if seconds > 0 and not stale and any(state.has_moved_since(pin) for state, pin in pinned):

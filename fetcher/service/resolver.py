@@ -68,7 +68,7 @@ class Resolver:
         metrics.held.set_function(lambda: len(self.long_polls))
 
     def warm(self) -> None:
-        """Does now what the first request would otherwise wait for. It blocks."""
+        """Do now what the first request would otherwise wait for. It blocks."""
         self.tools.warm()
         for type in ("git", "helmrepo"):
             self._backends.load(type)
@@ -87,7 +87,7 @@ class Resolver:
                 await redis.close()
 
     async def notify_push(self, repositories: list[str]) -> None:
-        """Expires the pins of these repositories, by `repository_key`, here and on all replicas."""
+        """Expire the pins of these repositories, by `repository_key`, here and on all replicas."""
         self._pins.expire(repositories)
         if self._redis:
             await self._redis.publish_push(repositories)
@@ -116,7 +116,7 @@ class Resolver:
             return plan, polling
 
     async def resolve(self, plan: Plan, polling: Polling, trace: Trace) -> Resolution:
-        """Runs the other stages once. `waitSeconds` is left to `await_change`."""
+        """Run the other stages once. `waitSeconds` is left to `await_change`."""
         ticket = Ticket(self._admission, plan.targets[0].source.url)
         try:
             return await self._resolve(plan, self._freshness(polling), trace, ticket.take)

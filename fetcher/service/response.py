@@ -42,8 +42,8 @@ class Resolution:
         return min(pin.observed_at for _, pin in self.sources.pinned)
 
     def to_json(self, known_digest: str | None) -> bytes:
-        """Writes a `ResolveResponse`. Pydantic would parse the cached result again to do so."""
-        schedule, _ = self.plan.timetable.at(datetime.now(UTC))
+        """Write a `ResolveResponse`. Pydantic would parse the cached result again to do so."""
+        schedule, _ = self.plan.schedule_rules.at(datetime.now(UTC))
         pinned, failures, stale = self.sources
         outages = [Notice(code=error.code, message=error.detail) for error in failures.values()]
         of_sources = [notice for _, pin in pinned for notice in pin.revision.warnings]

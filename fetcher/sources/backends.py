@@ -62,7 +62,7 @@ class Backends:
         return self._call_limits.setdefault(source.url, asyncio.Semaphore(_CALLS_PER_SOURCE))
 
     async def call(self, source: Source, stage: str, work: Callable[[Backend], Value]) -> Value:
-        """Runs `work` with the source's backend, and retries while the source is unreachable."""
+        """Run `work` with the source's backend, and retry while the source is unreachable."""
         give_up_at = time.monotonic() + self._settings.fetch_seconds
         self._honour_retry_after(source)
         attempt = 1

@@ -103,7 +103,7 @@ class PinState:
         return outage.error if outage and outage.seen_at >= max(oldest, self.expired_at) else None
 
     def watch(self, event: asyncio.Event) -> None:
-        """Has the event set whenever the revision moves or a webhook reports a push."""
+        """Have the event set whenever the revision moves or a webhook reports a push."""
         self.watchers.add(event)
 
     def unwatch(self, event: asyncio.Event) -> None:
@@ -147,7 +147,7 @@ class PinCache:
         return pin if is_fresh else None
 
     async def look_up(self, state: PinState, oldest: int) -> Pin:
-        """Asks the source, or joins a look-up that is queued or began at `oldest` or later."""
+        """Ask the source, or join a look-up that is queued or began at `oldest` or later."""
         lookup = state.lookup
         began_at = lookup.began_at if lookup else 0
         if lookup is None or (began_at is not None and began_at < max(oldest, state.expired_at)):
@@ -157,7 +157,7 @@ class PinCache:
         return await join(lookup.task)
 
     def mark_good(self, state: PinState, pin: Pin) -> Revision | None:
-        """Makes the pin the last good one, unless that is newer. Returns the revision it ousts."""
+        """Make the pin the last good one, if it is newer. Return the revision it replaces."""
         before = state.last_good
         if pin.observed_at <= max(before.observed_at if before else 0, state.refused_at):
             return None
@@ -165,11 +165,11 @@ class PinCache:
         return before.revision if before and before.revision != pin.revision else None
 
     def mark_gone(self, state: PinState) -> None:
-        """Forgets the latest pin, because the source no longer has its revision."""
+        """Forget the latest pin, because the source no longer has its revision."""
         state.latest = None
 
     def mark_failed(self, state: PinState, error: FetcherError) -> None:
-        """Notes an outage. After any other error the pins are dropped, the last good one too."""
+        """Note an outage. After any other error the pins are dropped, the last good one too."""
         now = self._clock.now()
         if isinstance(error, TransientError):
             state.outage = _Outage(now, copy.copy(error))
@@ -182,7 +182,7 @@ class PinCache:
             refused.refused_at = now
 
     def expire(self, repositories: Collection[str]) -> None:
-        """Takes a webhook's word that these repositories, by `repository_key`, have changed."""
+        """Take a webhook's word that these repositories, by `repository_key`, have changed."""
         now = self._clock.now()
         states = self._states.where(lambda key: True)
         urls = {state.source.url for state in states}

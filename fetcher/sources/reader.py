@@ -56,7 +56,7 @@ class ReadSet:
         return len(self._found)
 
     def record(self, tree: OpenTree, path: str, content: bool) -> str | None:
-        """Notes a read of the path's kind, or of its content, and returns what is there."""
+        """Note a read of the path's kind, or of its content, and return what is there."""
         if (path, content) not in self._found:
             self._found[path, content] = _describe(tree, path, content)
         return self._found[path, content]
@@ -66,7 +66,7 @@ class ReadSet:
         return all(_describe(tree, *read) == found for read, found in self._found.items())
 
     def compacted(self) -> "ReadSet":
-        """Drops each path below a folder whose digest is in the set, since that covers it."""
+        """Drop each path below a folder whose digest is in the set, since that covers it."""
         with_digest = {path for path, content in self._found if content}
 
         def is_covered(path: str) -> bool:
@@ -173,7 +173,7 @@ class TrackedReader:
         return place
 
     def _find(self, path: str) -> "_Place | None":
-        """Walks the path step by step, as a file system does, through links and submodules."""
+        """Walk the path step by step, as a file system does, through links and submodules."""
         trail = [_Place(self, "", "", "folder", 0)]
         steps = path.split("/")[::-1]
         links = 0

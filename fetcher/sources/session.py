@@ -134,7 +134,7 @@ class SourceSession:
             raise
 
     async def run(self, work: Callable[..., Value], *arguments: object) -> Value:
-        """Runs work on a thread. It starts over after each further source that it has to open."""
+        """Run work on a thread. It starts over after each further source that it has to open."""
         self.admit()
         while True:
             try:
@@ -154,15 +154,15 @@ class SourceSession:
         return SessionReport(list(self._pinned.values()), self._failures, self._stale)
 
     def unpin_remote_inputs(self) -> None:
-        """Keeps only the channel's own pin. A new result may need other sources than the last."""
+        """Keep only the channel's own pin. A new result may need other sources than the last."""
         own = next(iter(self._pinned))
         self._pinned = {own: self._pinned[own]}
 
     def mark_pins_good(self) -> None:
-        """Makes these pins the ones that an outage falls back on, and frees the trees they oust."""
+        """Make these the pins that an outage falls back on, and free the earlier pins' trees."""
         for state, pin in self._pinned.values():
-            if ousted := self._pins.mark_good(state, pin):
-                self._trees.drop(state.source, ousted)
+            if replaced := self._pins.mark_good(state, pin):
+                self._trees.drop(state.source, replaced)
 
     def drop_trees(self) -> None:
         for state, pin in self._pinned.values():

@@ -64,7 +64,7 @@ class TreeCache:
         return tree
 
     async def open(self, source: Source, revision: Revision) -> OpenTree:
-        """Fetches the revision, or joins the fetch of it that is running."""
+        """Fetch the revision, or join the fetch of it that is running."""
         key = source.identity, revision.key
 
         async def fetch() -> OpenTree:

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 
 from fetcher.backend import Selector
 from fetcher.errors import RenderFailed
-from fetcher.formats.paths import join, relative_to
+from fetcher.formats.paths import join, resolve_path
 from fetcher.render.budget import Budget
 from fetcher.render.helm.archive import unpack
 from fetcher.render.helm.ignore import HelmIgnore
@@ -160,7 +160,7 @@ def _locate(
         wanted = metadata.locked(wanted, index) if _REPOSITORY.match(wanted.repository) else wanted
         remote = repository_reader(reader, wanted, named_in)
         return _ChartLocation(remote, "", join(str(remote.source).rstrip("/"), wanted.name))
-    folder = relative_to(parent.folder, wanted.repository.removeprefix("file://"))
+    folder = resolve_path(parent.folder, wanted.repository.removeprefix("file://"))
     if folder is None or reader.kind(folder) != "folder":
         fault = "leaves the source" if folder is None else "is not a folder of the source"
         raise RenderFailed(f"{named_in}: the repository {wanted.repository!r} {fault}")

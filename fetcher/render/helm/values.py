@@ -5,7 +5,7 @@ from functools import reduce
 
 from fetcher.errors import InvalidManifest, InvalidRequest, PathNotFound
 from fetcher.formats import gojson, yamlio
-from fetcher.formats.paths import relative_to
+from fetcher.formats.paths import resolve_path
 from fetcher.models import Manifest
 from fetcher.plan.packages import ValuesFile
 from fetcher.sources.reader import TrackedReader
@@ -31,7 +31,7 @@ def _documents(
 
 
 def _read(reader: TrackedReader, chart: str, reference: str) -> list[Manifest]:
-    path = relative_to(reader.real_path(chart), reference)
+    path = resolve_path(reader.real_path(chart), reference)
     if path is None or reader.kind(path) != "file":
         fault = (
             "leaves the source" if path is None else f"does not exist (there is no file {path!r})"

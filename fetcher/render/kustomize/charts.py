@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fetcher.formats import gojson
-from fetcher.formats.paths import relative_to
+from fetcher.formats.paths import resolve_path
 from fetcher.models import Cluster
 from fetcher.render.helm.chart import Chart, load_chart, repository_reader
 from fetcher.render.helm.metadata import Dependency
@@ -98,7 +98,7 @@ class ChartStager:
         # With a `repo`, a `chartHome` outside the source (such as /tmp/charts) is not an error: it
         # is only where kustomize would download the chart.
         local = f"{home}/{wanted.name}"
-        path = relative_to(folder.path, local) if wanted.repository else folder.locate(local)
+        path = resolve_path(folder.path, local) if wanted.repository else folder.locate(local)
         if path is not None and folder.reader.kind(path) == "folder":
             return load_chart(folder.reader, path, self.staging.budget)
         if not wanted.repository:

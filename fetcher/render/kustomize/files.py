@@ -4,13 +4,12 @@ import posixpath
 import re
 
 from fetcher.backend import Selector
+from fetcher.discover.units import KUSTOMIZATION_NAMES
 from fetcher.formats import yamlio
 from fetcher.render.kustomize.remotes import is_http
 from fetcher.render.kustomize.staging import COPIES, Folder, Staging, shown_reference
 from fetcher.settings import Settings
 from fetcher.text import without_inner_boms
-
-KUSTOMIZATION_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 
 _LONE_RETURN = re.compile(r"\r(?!\n)")
 

@@ -16,7 +16,7 @@ import re
 from dataclasses import dataclass, field
 
 from fetcher.errors import RenderFailed
-from fetcher.formats.paths import join, relative_to
+from fetcher.formats.paths import join, resolve_path
 from fetcher.formats.urls import without_secrets
 from fetcher.models import Manifest
 from fetcher.render.budget import Budget
@@ -53,7 +53,7 @@ class Folder:
 
     def locate(self, reference: str) -> str:
         """Resolve a reference to a path in this repository. Refuse one that leaves it."""
-        path = relative_to(self.path, reference)
+        path = resolve_path(self.path, reference)
         if path is None:
             raise self.error(f"{reference!r} leaves its repository; use a path within it, or a URL")
         return path

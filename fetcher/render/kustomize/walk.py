@@ -17,9 +17,10 @@ from functools import partial
 from typing import Any
 
 from fetcher.backend import Selector
+from fetcher.discover.units import KUSTOMIZATION_NAMES
 from fetcher.errors import LimitExceeded
 from fetcher.formats import gojson, yamlio
-from fetcher.formats.paths import join, relative_to
+from fetcher.formats.paths import join, resolve_path
 from fetcher.formats.urls import without_secrets
 from fetcher.render.kustomize import fields, files, remotes
 from fetcher.render.kustomize.charts import ChartStager
@@ -136,7 +137,7 @@ class Walk:
             "max_nesting", nesting, f"the nesting of remote bases at {shown}"
         )
         reader = parent.reader.remote("git", remote.url, Selector(ref=remote.ref))
-        inner = relative_to("", remote.path)
+        inner = resolve_path("", remote.path)
         if inner is None or reader.kind(inner) != "folder":
             fault = (
                 "leaves its repository" if inner is None else "is not a folder of that repository"
@@ -161,9 +162,9 @@ class Walk:
 
 def _read_kustomization(folder: Folder) -> tuple[str, dict[str, Any]]:
     reader = folder.reader
-    names = [n for n in files.KUSTOMIZATION_NAMES if reader.kind(join(folder.path, n)) == "file"]
+    names = [n for n in KUSTOMIZATION_NAMES if reader.kind(join(folder.path, n)) == "file"]
     if len(names) != 1:
-        raise folder.error(f"it needs exactly one of {', '.join(files.KUSTOMIZATION_NAMES)}")
+        raise folder.error(f"it needs exactly one of {', '.join(KUSTOMIZATION_NAMES)}")
     path = join(folder.path, names[0])
     documents = yamlio.load_all(reader.read(path), _shown(folder, path), reader.settings) or [{}]
     if not isinstance(documents[0], dict):
@@ -176,7 +177,7 @@ def _shown(neighbour: Folder, path: str) -> str:
 
 
 def _local_kind(folder: Folder, reference: str) -> str | None:
-    path = None if "://" in reference else relative_to(folder.path, reference)
+    path = None if "://" in reference else resolve_path(folder.path, reference)
     return None if path is None else folder.reader.kind(path)
 
 

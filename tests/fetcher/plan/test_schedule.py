@@ -41,7 +41,7 @@ def utc(text):
 )
 def test_time_windows(window, now, blocked, change):
     body = request("Git", "http://never-contacted.test/a.git", spec={"timewindow": window})
-    schedule, next_change = make_plan(body, "", 0, ["git"], Settings()).timetable.at(utc(now))
+    schedule, next_change = make_plan(body, "", 0, ["git"], Settings()).schedule_rules.at(utc(now))
     assert (schedule.blocked, next_change) == (blocked, utc(change))
     assert schedule.until == (utc(change) if blocked else None)
 
