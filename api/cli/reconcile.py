@@ -60,6 +60,7 @@ def reconcile(
     import uvloop
 
     from api import logs
+    from api.limits import raise_open_file_limit
     from controller import reconciler
     from controller.options import Options
     from fetcher.settings import Settings
@@ -81,14 +82,5 @@ def reconcile(
         poll_seconds=poll_seconds,
         timeout_seconds=timeout_seconds,
     )
-    _allow_many_connections()
+    raise_open_file_limit()
     uvloop.run(reconciler.run(options))
-
-
-def _allow_many_connections() -> None:
-    """Each Subscription holds one open, and the usual soft limit is 1,024 files."""
-    import resource
-
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if hard != resource.RLIM_INFINITY and soft < hard:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
