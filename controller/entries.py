@@ -1,8 +1,8 @@
 """What the inventory notes of an object."""
 
-from controller.inventory import Entry, release_of
+from controller.agent.tenancy import fingerprint
+from controller.inventory.model import Entry, release_of
 from controller.kube.kinds import SUBSCRIPTION, ObjectId
-from controller.tenancy import fingerprint
 from fetcher.models import Hook, Resource
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from controller.failures import Failure
+from controller.errors import Failure
 from controller.kube.api import ApiError
 from controller.kube.kinds import SECRET, ObjectId
 

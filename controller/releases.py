@@ -4,10 +4,10 @@ A chart may render otherwise once `isUpgrade` is set. So the service is asked as
 digest in the inventory, and the flag changes only after that digest has moved by itself.
 """
 
-from controller.applier import Applier
-from controller.inventory import Inventory, release_of
+from controller.apply.applier import Applier
+from controller.inventory.model import Inventory, release_of
 from controller.kube.kinds import ObjectId
-from controller.resolver import Answer, Resolver
+from controller.runtime.service import Answer, Resolver
 from fetcher.errors import RenderFailed
 from fetcher.models import ResolveRequest, Result
 

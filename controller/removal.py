@@ -3,17 +3,17 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from controller.applier import Applier
-from controller.failures import Failure
-from controller.hooks import HookRunner
-from controller.inventory import release_of
+from controller.agent.status import Reporter
+from controller.apply.applier import Applier
+from controller.apply.hooks import HookRunner
+from controller.apply.prune import Pruner, goes_last
+from controller.errors import Failure
+from controller.inventory.model import release_of
+from controller.inventory.store import Ledger
 from controller.kube.api import Api, ignoring
 from controller.kube.kinds import NAMESPACE
-from controller.ledger import Ledger
-from controller.pruning import Pruner, goes_last
-from controller.reporter import Reporter
-from controller.subscription import FINALIZER, Subscription
-from controller.waiting import Interrupted, despite_conflicts
+from controller.objects import FINALIZER, Subscription
+from controller.runtime.waiting import Interrupted, despite_conflicts
 
 
 async def set_finalizer(api: Api, subscription: Subscription, present: bool) -> None:

@@ -61,8 +61,8 @@ def reconcile(
 
     from api import logs
     from api.limits import raise_open_file_limit
-    from controller import reconciler
     from controller.options import Options
+    from controller.runtime import manager
     from fetcher.settings import Settings
 
     settings = Settings()
@@ -83,4 +83,4 @@ def reconcile(
         timeout_seconds=timeout_seconds,
     )
     raise_open_file_limit()
-    uvloop.run(reconciler.run(options))
+    uvloop.run(manager.run(options))

@@ -13,8 +13,8 @@ import httpx2
 import orjson
 from lightkube import ConfigError
 
-from controller.failures import Unreachable
-from controller.lanes import Lanes
+from controller.errors import Unreachable
+from controller.kube.pool import Lanes
 from fetcher.models import Manifest
 
 JSON = "application/json"

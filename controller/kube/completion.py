@@ -4,7 +4,7 @@ import asyncio
 from contextlib import aclosing
 from enum import Enum
 
-from controller.failures import Unreachable
+from controller.errors import Unreachable
 from controller.kube.api import Api, ApiError
 from controller.kube.kinds import Kind
 from fetcher.models import Manifest

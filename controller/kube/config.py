@@ -9,7 +9,7 @@ from lightkube import ConfigError, KubeConfig, SingleConfig
 from lightkube.config.client_adapter import user_auth, verify_cluster
 from lightkube.config.models import User
 
-from controller.lanes import Lanes
+from controller.kube.pool import Lanes
 from fetcher.errors import InvalidRequest
 
 

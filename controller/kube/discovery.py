@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Iterator
 
-from controller.failures import Failure
+from controller.errors import Failure
 from controller.kube.api import JSON, Api
 from controller.kube.kinds import Kind
 from fetcher.models import Cluster, Manifest

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 from urllib.parse import quote
 
-from controller.failures import Failure
+from controller.errors import Failure
 from fetcher.formats.objects import OCM_GROUP
 
 

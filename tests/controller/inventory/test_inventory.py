@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from controller.inventory import DeleteHooks, Inventory
-from controller.tenancy import fingerprint
-from controller.volatile import slots
+from controller.agent.tenancy import fingerprint
+from controller.apply.volatile import slots
+from controller.inventory.model import DeleteHooks, Inventory
 from tests.controller.harness import HOSTING, App, binding, manifest
 from tests.support.objects import OCM, chart, cm
 

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
-from controller import volatile
-from controller.applier import Applier
+from controller.agent.status import Reporter
+from controller.apply import volatile
+from controller.apply.applier import Applier
+from controller.apply.hooks import DELETE_EVENTS, HookRunner, refuse_unsupported, runs_to_an_end
+from controller.apply.prune import Pruner, goes_last
 from controller.entries import entry_for, in_transition
-from controller.failures import Failure, Unreachable, raise_together
-from controller.hooks import DELETE_EVENTS, HookRunner, refuse_unsupported, runs_to_an_end
-from controller.inventory import Entry, release_of
+from controller.errors import Failure, Unreachable, raise_together
+from controller.inventory.model import Entry, release_of
+from controller.inventory.store import Ledger
 from controller.kube.kinds import CRD, NAMESPACE, ObjectId
-from controller.ledger import Ledger
-from controller.pruning import Pruner, goes_last
 from controller.releases import releases_in
-from controller.reporter import Reporter
-from controller.resolver import Answer
+from controller.runtime.service import Answer
 from fetcher.models import Hook, Resource
 
 

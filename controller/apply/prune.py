@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
-from controller.applier import Applier, Live
-from controller.failures import Failure, Unreachable, raise_together
-from controller.inventory import Entry
+from controller.agent.status import Reporter
+from controller.apply.applier import Applier, Live
+from controller.errors import Failure, Unreachable, raise_together
+from controller.inventory.model import Entry
+from controller.inventory.store import Ledger
 from controller.kube.kinds import CRD, NAMESPACE, SUBSCRIPTION, ObjectId
-from controller.ledger import Ledger
-from controller.reporter import Reporter
-from controller.subscription import annotations_of
+from controller.objects import annotations_of
 from fetcher.formats.objects import DO_NOT_DELETE, is_true, object_id
 
 

@@ -7,7 +7,7 @@ from contextlib import aclosing
 
 import structlog
 
-from controller.failures import Unreachable
+from controller.errors import Unreachable
 from controller.kube.api import JSON, Api, ApiError
 from controller.kube.kinds import Kind
 from fetcher.models import Manifest

@@ -6,10 +6,10 @@ from weakref import WeakValueDictionary
 
 from controller.kube.api import Api
 from controller.kube.discovery import Discovery
-from controller.kube.mirror import Mirror
-from controller.lanes import Lanes
+from controller.kube.informer import Mirror
+from controller.kube.pool import Lanes
+from controller.objects import Subscription, parse_key
 from controller.options import Options
-from controller.subscription import Subscription, parse_key
 
 
 @dataclass(frozen=True)

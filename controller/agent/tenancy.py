@@ -6,16 +6,16 @@ in the deliverer's inventory, as a fingerprint of what it delivered.
 
 from typing import Any
 
-from controller.failures import Failure
-from controller.ledger import Ledger
-from controller.shared import Shared
-from controller.subscription import (
+from controller.errors import Failure
+from controller.inventory.store import Ledger
+from controller.objects import (
     DELETE_RESOURCES,
     MANUAL_REFRESH,
     Subscription,
     annotations_of,
     labels_of,
 )
+from controller.runtime.context import Shared
 from fetcher.formats.objects import (
     HOSTING_SUBSCRIPTION,
     OCM_GROUP,

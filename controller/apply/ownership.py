@@ -3,12 +3,12 @@
 import hashlib
 from dataclasses import dataclass
 
-from controller.failures import Failure
-from controller.inventory import release_of
+from controller.errors import Failure
+from controller.inventory.model import release_of
 from controller.kube import fields
 from controller.kube.kinds import ObjectId
-from controller.shared import Shared
-from controller.subscription import Subscription, annotations_of
+from controller.objects import Subscription, annotations_of
+from controller.runtime.context import Shared
 from fetcher.formats.objects import HOSTING_SUBSCRIPTION, RECONCILE_OPTION
 from fetcher.models import Hook, Manifest, Resource
 

@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 
 import structlog
 
-from controller.failures import Failure, Unreachable
+from controller.errors import Failure, Unreachable
 from controller.kube.api import Api, ApiError, ignoring
 from controller.kube.kinds import EVENT, SUBSCRIPTION
-from controller.resolver import Answer
-from controller.subscription import Subscription
+from controller.objects import Subscription
+from controller.runtime.service import Answer
 
 _MAX_EVENT_LENGTH = 1000
 _MAX_STATUS_LENGTH = 4000

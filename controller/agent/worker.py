@@ -8,22 +8,22 @@ from datetime import UTC, datetime
 
 import structlog
 
-from controller.applier import Applier, Written
-from controller.failures import Failure
-from controller.hooks import HOOK_FAILED
-from controller.inputs import Inputs
+from controller.agent.request import Inputs
+from controller.agent.status import Reporter
+from controller.agent.tenancy import has_cluster_admin
+from controller.apply.applier import Applier, Written
+from controller.apply.hooks import HOOK_FAILED
+from controller.apply.ownership import Owner
+from controller.apply.rollout import Rollout
+from controller.errors import Failure
+from controller.inventory.store import Ledger
 from controller.kube.api import ApiError
-from controller.ledger import Ledger
-from controller.ownership import Owner
+from controller.objects import FINALIZER, MANUAL_REFRESH, Subscription
 from controller.releases import resolve_for
 from controller.removal import set_finalizer, uninstall
-from controller.reporter import Reporter
-from controller.resolver import Answer, Resolver
-from controller.rollout import Rollout
-from controller.shared import Shared
-from controller.subscription import FINALIZER, MANUAL_REFRESH, Subscription
-from controller.tenancy import has_cluster_admin
-from controller.waiting import Interrupted, unless
+from controller.runtime.context import Shared
+from controller.runtime.service import Answer, Resolver
+from controller.runtime.waiting import Interrupted, unless
 from fetcher.errors import FetcherError, ServiceUnreachable
 
 log = structlog.get_logger()

@@ -14,11 +14,11 @@ from typing import Self, TypeVar
 
 import orjson
 
-from controller.failures import Failure
-from controller.inventory import FORMAT, DeleteHooks, Inventory
+from controller.errors import Failure
+from controller.inventory.model import FORMAT, DeleteHooks, Inventory
 from controller.kube.api import ApiError, ignoring
 from controller.kube.kinds import CONFIG_MAP, NAMESPACE, SECRET, Kind
-from controller.shared import Shared
+from controller.runtime.context import Shared
 from fetcher.formats.objects import OCM_GROUP
 from fetcher.models import Hook, Manifest
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from controller.kube.informer import Key
 from controller.kube.kinds import SUBSCRIPTION
-from controller.kube.mirror import Key
 from fetcher.formats.objects import OCM_GROUP
 from fetcher.models import Manifest
 

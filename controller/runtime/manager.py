@@ -8,18 +8,18 @@ from contextlib import aclosing, suppress
 import httpx2
 import structlog
 
-from controller.failures import Failure
+from controller.agent.worker import Worker
+from controller.errors import Failure
 from controller.kube.api import Api, ApiError
 from controller.kube.config import connect
 from controller.kube.discovery import Discovery
+from controller.kube.informer import Key, Mirror
 from controller.kube.kinds import CHANNEL, CONFIG_MAP, CRD, SECRET, SUBSCRIPTION, Kind
-from controller.kube.mirror import Key, Mirror
-from controller.lanes import Lanes
+from controller.kube.pool import Lanes
+from controller.objects import Subscription
 from controller.options import Options
-from controller.shared import Shared
-from controller.subscription import Subscription
-from controller.waiting import Interrupted, unless
-from controller.worker import Worker
+from controller.runtime.context import Shared
+from controller.runtime.waiting import Interrupted, unless
 from fetcher.client import request_headers
 from fetcher.errors import InvalidRequest
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from controller.failures import Failure
+from controller.errors import Failure
+from controller.kube.informer import Key
 from controller.kube.kinds import CHANNEL, CONFIG_MAP, SECRET, Kind, is_name
-from controller.kube.mirror import Key
-from controller.shared import Shared
-from controller.subscription import Subscription, annotations_of, labels_of, parse_key
+from controller.objects import Subscription, annotations_of, labels_of, parse_key
+from controller.runtime.context import Shared
 from fetcher.models import Manifest, ResolveRequest
 
 Reference = tuple[Kind, Key]

@@ -2,17 +2,17 @@
 
 from collections.abc import Collection, Sequence
 
-from controller import volatile
-from controller.applier import Applier, Live
+from controller.agent.status import Reporter
+from controller.apply import volatile
+from controller.apply.applier import Applier, Live
 from controller.entries import entry_for
-from controller.failures import Failure
-from controller.inventory import Entry, release_of
+from controller.errors import Failure
+from controller.inventory.model import Entry, release_of
+from controller.inventory.store import Ledger
 from controller.kube.completion import Outcome, await_outcome, outcome_of
 from controller.kube.kinds import CRD, JOB, NAMESPACE, POD, ObjectId
-from controller.ledger import Ledger
-from controller.reporter import Reporter
-from controller.subscription import annotations_of
-from controller.waiting import time_limit, unless
+from controller.objects import annotations_of
+from controller.runtime.waiting import time_limit, unless
 from fetcher.formats.objects import OCM_GROUP
 from fetcher.models import Hook, Manifest
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
-from controller.failures import Failure
+from controller.errors import Failure
 from controller.kube.api import ignoring
 
 T = TypeVar("T")

@@ -7,7 +7,7 @@ from datetime import datetime
 
 import httpx2
 
-from controller.shared import Shared
+from controller.runtime.context import Shared
 from fetcher.client import no_answer, read_answer, request_headers
 from fetcher.errors import FetcherError, Overloaded, ServiceUnreachable
 from fetcher.models import ResolveRequest, ResolveResponse, Result

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from controller import volatile
-from controller.failures import Failure
+from controller.apply import volatile
+from controller.apply.ownership import Owner
+from controller.errors import Failure
 from controller.kube import fields
 from controller.kube.api import ApiError, ignoring
 from controller.kube.kinds import CRD, NAMESPACE, Kind, ObjectId
 from controller.kube.nulls import apply_leniently
-from controller.ownership import Owner
+from controller.objects import annotations_of
 from controller.refusals import explain
-from controller.subscription import annotations_of
-from controller.waiting import despite_conflicts, poll, time_limit, unless
+from controller.runtime.waiting import despite_conflicts, poll, time_limit, unless
 from fetcher.formats.objects import HOSTING_SUBSCRIPTION, json_digest
 from fetcher.models import Manifest, Resource
 

@@ -1,0 +1,1 @@
+"""Changes the cluster for one Subscription: applies objects, runs hooks and prunes."""

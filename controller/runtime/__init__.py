@@ -1,0 +1,1 @@
+"""What every controller needs: connections, informers, Events and the service's client."""
