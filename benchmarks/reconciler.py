@@ -43,7 +43,7 @@ def time_kubectl(site: Any, names: list[str]) -> float:
 
 
 def time_reconciler(site: Any, repository: Any, names: list[str]) -> float:
-    """From the first Subscription's creation until the last one's status is Subscribed."""
+    """Return the seconds from creating the first Subscription until all are Subscribed."""
     app = site.tenant()
     channel, model = app.objects(repository)
     app.create(channel)
@@ -63,7 +63,7 @@ def time_reconciler(site: Any, repository: Any, names: list[str]) -> float:
 
 
 def await_subscribed(kube: Any, namespace: str, waiting: set[str]) -> None:
-    """A watch, since polling would take CPU from what is measured."""
+    """Watch until all are Subscribed. Polling would take CPU from what is being measured."""
     url = f"{kube.url}/apis/{OCM}/v1/namespaces/{namespace}/subscriptions"
     params = {"watch": 1, "timeoutSeconds": _WATCH_SECONDS}
     with kube.http.get(url, params=params, stream=True) as events:

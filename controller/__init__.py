@@ -1,1 +1,1 @@
-"""A reconciler that applies Subscriptions through the service."""
+"""Kubernetes controllers that deliver Subscriptions by calling the service."""

@@ -1,27 +1,130 @@
-"""Why a pass over a Subscription ends early."""
+"""The errors that end a reconcile pass. Each class stands for one `reason` in the status.
+
+Code that reacts to an outcome catches its class. Only `agent.status` turns an error into a status.
+"""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
-_SHOWN = 5
-
-
-class Failure(Exception):
-    """`reason` and `message` go to the status, an Event and the log, so they hold no secret."""
-
-    def __init__(self, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.reason, self.message = reason, message
+_MAX_MESSAGES = 5
 
 
-class Unreachable(Failure):
-    """The API server gave no answer, so there is no point in trying the next object."""
+class ReconcileError(Exception):
+    """The message goes to the status, an Event and the log, so it must hold no secret."""
+
+    reason: ClassVar[str]
 
     def __init__(self, message: str) -> None:
-        super().__init__("ClusterUnreachable", message)
+        super().__init__(message)
+        self.message = message
 
 
-def raise_together(failures: Sequence[Failure]) -> None:
-    if failures:
-        more = [f"And {len(failures) - _SHOWN} more."] if len(failures) > _SHOWN else []
-        messages = [failure.message for failure in failures[:_SHOWN]]
-        raise Failure(failures[0].reason, "\n".join(messages + more))
+class ClusterUnreachable(ReconcileError):
+    """The API server did not answer, so there is no point in trying the next object."""
+
+    reason = "ClusterUnreachable"
+
+
+class ClusterTooOld(ReconcileError):
+    """The API server does not offer aggregated discovery."""
+
+    reason = "ClusterTooOld"
+
+
+class ApiUnavailable(ReconcileError):
+    """An aggregated API is down, so it is unknown whether its objects exist."""
+
+    reason = "ApiUnavailable"
+
+
+class ObjectRefused(ReconcileError):
+    """The API server refused a request about a delivered object."""
+
+    reason = "Refused"
+
+
+class ObjectForbidden(ObjectRefused):
+    """RBAC refused the request. The message says what to grant."""
+
+    reason = "Forbidden"
+
+
+class UnknownKind(ReconcileError):
+    """The cluster does not serve an object's kind in that version."""
+
+    reason = "UnknownKind"
+
+
+class InvalidName(ReconcileError):
+    """An object's name or namespace cannot be used in a URL."""
+
+    reason = "InvalidName"
+
+
+class NotOurs(ReconcileError):
+    """An object exists already, and the Subscription may not take it over."""
+
+    reason = "NotOurs"
+
+
+class HookFailed(ReconcileError):
+    """A hook's Job or Pod failed, or was deleted before it finished."""
+
+    reason = "HookFailed"
+
+
+class TimedOut(ReconcileError):
+    """A hook, a deletion or a new CRD took too long."""
+
+    reason = "TimedOut"
+
+
+class NotSupported(ReconcileError):
+    """The source has a kind of hook that the reconciler cannot run."""
+
+    reason = "NotSupported"
+
+
+class ChannelNotAllowed(ReconcileError):
+    """The Subscription names a Channel in another namespace, and a flag forbids that."""
+
+    reason = "ChannelNotAllowed"
+
+
+class SecretNotAllowed(ReconcileError):
+    """A tenant's Channel names a Secret in another namespace."""
+
+    reason = "SecretNotAllowed"
+
+
+class EditedAfterDelivery(ReconcileError):
+    """A Subscription that was delivered with clusterAdmin has been edited in the cluster."""
+
+    reason = "EditedAfterDelivery"
+
+
+class InventoryTooNew(ReconcileError):
+    """A later release wrote the inventory, in a format that this one cannot read."""
+
+    reason = "InventoryTooNew"
+
+
+class InventoryDamaged(ReconcileError):
+    """The stored inventory or delete hooks cannot be parsed."""
+
+    reason = "InventoryDamaged"
+
+
+class InventoryNotSaved(ReconcileError):
+    """The API server refused to store the inventory or the delete hooks."""
+
+    reason = "InventoryNotSaved"
+
+
+def raise_together(errors: Sequence[ReconcileError]) -> None:
+    """If there are errors, raise one that has the first one's class and lists their messages."""
+    if errors:
+        messages = [error.message for error in errors[:_MAX_MESSAGES]]
+        if len(errors) > _MAX_MESSAGES:
+            messages.append(f"And {len(errors) - _MAX_MESSAGES} more.")
+        raise type(errors[0])("\n".join(messages))

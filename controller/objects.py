@@ -1,15 +1,17 @@
-"""What the reconciler reads of a Subscription."""
+"""Reads the metadata of Kubernetes objects, and the fields of a Subscription. It does no I/O."""
 
 from dataclasses import dataclass
 
-from controller.kube.informer import Key
-from controller.kube.kinds import SUBSCRIPTION
 from fetcher.formats.objects import OCM_GROUP
 from fetcher.models import Manifest
 
 FINALIZER = f"{OCM_GROUP}/channel-fetcher"
 MANUAL_REFRESH = f"{OCM_GROUP}/manual-refresh-time"
 DELETE_RESOURCES = "subscription-delete-resources"
+"""A label. With the value `false`, deleting the Subscription leaves its objects in place."""
+
+Key = tuple[str, str]
+"""An object's namespace and name."""
 
 
 def annotations_of(manifest: Manifest) -> dict[str, str]:
@@ -21,13 +23,15 @@ def labels_of(manifest: Manifest) -> dict[str, str]:
 
 
 def parse_key(text: str, default_namespace: str = "") -> Key:
-    """Reads `namespace/name`."""
+    """Parse `namespace/name`, or a bare name in the default namespace."""
     namespace, _, name = text.strip().rpartition("/")
     return namespace or default_namespace, name
 
 
 @dataclass(frozen=True)
-class Subscription:
+class SubscriptionObject:
+    """A Subscription as the API server returned it, with the fields that controllers read."""
+
     manifest: Manifest
 
     @property
@@ -43,8 +47,8 @@ class Subscription:
         return str(self.manifest["metadata"]["uid"])
 
     @property
-    def path(self) -> str:
-        return SUBSCRIPTION.path(self.namespace, self.name)
+    def key(self) -> Key:
+        return self.namespace, self.name
 
     @property
     def spec(self) -> Manifest:
@@ -69,12 +73,15 @@ class Subscription:
     def annotation(self, name: str) -> str | None:
         return annotations_of(self.manifest).get(name)
 
-    def asks_the_same_as(self, earlier: "Subscription") -> bool:
-        """True after the reconciler's own writes, which must not start another pass."""
-        lost_finalizer = FINALIZER in earlier.finalizers and FINALIZER not in self.finalizers
-        return self._intent() == earlier._intent() and not lost_finalizer
+    def needs_pass_after(self, earlier: "SubscriptionObject") -> bool:
+        """Whether the change from `earlier` calls for a reconcile pass.
 
-    def _intent(self) -> tuple[object, ...]:
+        The reconciler's own writes, which set the status and add the finalizer, do not.
+        """
+        lost_finalizer = FINALIZER in earlier.finalizers and FINALIZER not in self.finalizers
+        return self._desired_state() != earlier._desired_state() or lost_finalizer
+
+    def _desired_state(self) -> tuple[object, ...]:
         return self.spec, labels_of(self.manifest), annotations_of(self.manifest), self.is_deleted
 
     def __str__(self) -> str:

@@ -64,9 +64,9 @@ def cluster(
     if token_file == ca_file == "-":
         raise InvalidRequest("only one of --token-file and --ca-file can be -")
     token, ca = _read(token_file, "--token-file"), _read(ca_file, "--ca-file")
-    login = register.Login(server, token, ca, aws_cluster_name, aws_role_arn)
+    access = register.ClusterAccess(server, token, ca, aws_cluster_name, aws_role_arn)
     scope = register.Scope(project, namespaces or (), cluster_resources)
-    _print([register.cluster_secret(name, login, scope, argocd_namespace, labels or ())])
+    _print([register.cluster_secret(name, access, scope, argocd_namespace, labels or ())])
 
 
 def _read(path: str | None, option: str) -> str | None:

@@ -1,6 +1,7 @@
-"""`channel-fetcher reconcile`."""
+"""`channel-fetcher reconcile`: runs the agent, which keeps a cluster's Subscriptions applied."""
 
 import re
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -27,7 +28,7 @@ def _names(texts: list[str] | None) -> list[str]:
 
 
 def reconcile(
-    server: Annotated[str, Option(callback=_url, metavar="URL", help="The service.")],
+    server: Annotated[str, Option(callback=_url, metavar="URL", help="The service's URL.")],
     kubeconfig: Annotated[
         Path | None, Option(help="Default: KUBECONFIG, the pod's account, then ~/.kube/config.")
     ] = None,
@@ -35,7 +36,9 @@ def reconcile(
     cluster_name: Annotated[str, Option(help="Selects an entry of spec.overrides.")] = "",
     admin_namespace: Annotated[
         list[str] | None,
-        Option(callback=_names, help="Its Subscriptions get clusterAdmin. May be repeated."),
+        Option(
+            callback=_names, help="A namespace whose Subscriptions get clusterAdmin. Repeatable."
+        ),
     ] = None,
     service_account: Annotated[
         str, Option(callback=_name, help="The account that applies a tenant's Subscriptions.")
@@ -44,7 +47,7 @@ def reconcile(
         bool, Option(help="Let a Subscription name a Channel in another namespace.")
     ] = True,
     state_namespace: Annotated[
-        str, Option(callback=_name, help="Where inventories are kept.")
+        str, Option(callback=_name, help="The namespace that holds the inventories.")
     ] = "channel-fetcher",
     poll_seconds: Annotated[
         int | None,
@@ -61,20 +64,24 @@ def reconcile(
 
     from api import logs
     from api.limits import raise_open_file_limit
-    from controller.options import Options
+    from controller.agent.dispatcher import Dispatcher
+    from controller.agent.options import AgentOptions
     from controller.runtime import manager
+    from controller.runtime.context import RuntimeOptions
     from fetcher.settings import Settings
 
     settings = Settings()
     logs.configure(settings.log_level)
-    options = Options(
+    runtime = RuntimeOptions(
         server=server,
         token=settings.token.get_secret_value() if settings.token else None,
         token_file=settings.token_file,
         server_ca=settings.server_ca,
         kubeconfig=kubeconfig,
-        context=context,
+        kube_context=context,
         cluster_name=cluster_name,
+    )
+    agent = AgentOptions(
         admin_namespaces=frozenset(admin_namespace or ()),
         service_account=service_account,
         cross_namespace_channels=cross_namespace_channels,
@@ -83,4 +90,4 @@ def reconcile(
         timeout_seconds=timeout_seconds,
     )
     raise_open_file_limit()
-    uvloop.run(manager.run(options))
+    uvloop.run(manager.run(runtime, partial(Dispatcher, agent)))

@@ -1,34 +1,35 @@
-"""Tells what happened to a Subscription: in its status, in Events and in the log."""
+"""Turns the outcome of a reconcile pass into the Subscription's status and an Event."""
 
-import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+import traceback
 from datetime import UTC, datetime
 
 import structlog
 
-from controller.errors import Failure, Unreachable
+from controller.errors import ReconcileError
 from controller.kube.api import Api, ApiError, ignoring
-from controller.kube.kinds import EVENT, SUBSCRIPTION
-from controller.objects import Subscription
+from controller.kube.kinds import SUBSCRIPTION
+from controller.objects import SubscriptionObject
+from controller.runtime.events import EventRecorder, best_effort, timestamp
 from controller.runtime.service import Answer
+from fetcher.errors import FetcherError
 
-_MAX_EVENT_LENGTH = 1000
-_MAX_STATUS_LENGTH = 4000
+log = structlog.get_logger()
+
+_MAX_MESSAGE_LENGTH = 4000
 _MAX_WARNINGS = 10
 
 
-class Reporter:
-    """Writes only what is news. A report that cannot be written does not fail the work."""
+class StatusReporter:
+    """Reports on one Subscription. An outcome that repeats the last one is not written again."""
 
-    def __init__(self, api: Api, subscription: Subscription) -> None:
-        self._api, self._subscription = api, subscription
-        self._log = structlog.get_logger().bind(subscription=str(subscription))
+    def __init__(self, api: Api, subscription: SubscriptionObject, events: EventRecorder) -> None:
+        self._api, self._subscription, self._events = api, subscription, events
         status = subscription.manifest.get("status") or {}
         self._status = {name: status.get(name) for name in ("phase", "reason", "message")}
         self._warned: set[tuple[str, str]] = set()
 
     async def applied(self, answer: Answer, is_new: bool) -> None:
+        """Report a finished rollout. `is_new` says that it was the first one of this digest."""
         source, result = answer.response.source, answer.result
         reason = "Stale" if source.stale else "Secondary" if source.secondary else "Applied"
         message = (
@@ -39,81 +40,60 @@ class Reporter:
         if answer.degraded:
             message += ". The primary source does not answer; nothing is pruned until it does"
         if is_new or reason != self._status["reason"]:
-            await self.event(reason, message, warning=answer.degraded)
-        await self._set("Subscribed", reason, message)
+            await self._events.record(reason, message, warning=answer.degraded)
+        await self._write_status("Subscribed", reason, message)
 
     async def blocked(self, answer: Answer) -> None:
+        """Report that a pause or a time window holds the answer back."""
         schedule = answer.response.schedule
-        end = f"until {_timestamp(schedule.until)}" if schedule.until else "for now"
-        await self._announce(
-            "Subscribed", schedule.reason or "Blocked", f"Nothing is applied {end}"
-        )
+        end = f"until {timestamp(schedule.until)}" if schedule.until else "for now"
+        await self._report("Subscribed", schedule.reason or "Blocked", f"Nothing is applied {end}")
 
-    async def failed(self, failure: Failure) -> None:
-        await self._announce("Failed", failure.reason, failure.message)
+    async def failed(self, error: Exception) -> None:
+        await self._report("Failed", *reason_and_message(error))
 
     async def warn(self, answer: Answer) -> None:
+        """Record an Event for each warning of the service that the previous answer lacked."""
         warnings = [(w.code, w.message) for w in answer.response.warnings[:_MAX_WARNINGS]]
         for code, message in warnings:
             if (code, message) not in self._warned:
-                await self.event(code, message, warning=True)
+                await self._events.record(code, message, warning=True)
         self._warned = set(warnings)
 
-    async def left_alone(self) -> None:
-        """The Event's name is fixed, so a restart does not repeat it."""
+    async def not_local(self) -> None:
+        """Say why the Subscription is ignored. The Event's fixed name keeps it from repeating."""
         message = (
             "spec.placement.local is not true, so this Subscription is for a hub to distribute; "
             "set it to have the Subscription applied to this cluster"
         )
-        await self.event("NotLocal", message, suffix=self._subscription.uid)
+        await self._events.record("NotLocal", message, suffix=self._subscription.uid)
 
-    async def event(
-        self, reason: str, message: str, *, warning: bool = False, suffix: str | None = None
-    ) -> None:
-        subscription, now = self._subscription, _timestamp(datetime.now(UTC))
-        (self._log.warning if warning else self._log.info)(reason, message=message)
-        name = f"{subscription.name[:200].rstrip('.-')}.{suffix or secrets.token_hex(8)}"
-        event = {
-            "metadata": {"name": name},
-            "involvedObject": {
-                "apiVersion": SUBSCRIPTION.api_version,
-                "kind": SUBSCRIPTION.name,
-                "namespace": subscription.namespace,
-                "name": subscription.name,
-                "uid": subscription.uid,
-            },
-            "type": "Warning" if warning else "Normal",
-            "reason": reason,
-            "message": message[:_MAX_EVENT_LENGTH],
-            "source": {"component": "channel-fetcher"},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        }
-        with self._trying("Event"), ignoring(409):
-            await self._api.create(EVENT.collection(subscription.namespace), event)
-
-    async def _announce(self, phase: str, reason: str, message: str) -> None:
-        message = message[:_MAX_STATUS_LENGTH]
+    async def _report(self, phase: str, reason: str, message: str) -> None:
+        message = message[:_MAX_MESSAGE_LENGTH]
         if (reason, message) != (self._status["reason"], self._status["message"]):
-            await self.event(reason, message, warning=phase == "Failed")
-        await self._set(phase, reason, message)
+            await self._events.record(reason, message, warning=phase == "Failed")
+        await self._write_status(phase, reason, message)
 
-    async def _set(self, phase: str, reason: str, message: str) -> None:
+    async def _write_status(self, phase: str, reason: str, message: str) -> None:
         status: dict[str, str | None] = {"phase": phase, "reason": reason, "message": message}
         if status != self._status:
-            patch = {"status": status | {"lastUpdateTime": _timestamp(datetime.now(UTC))}}
-            with self._trying("status"), ignoring(404):
-                await self._api.merge(f"{self._subscription.path}/status", patch)
+            patch = {"status": status | {"lastUpdateTime": timestamp(datetime.now(UTC))}}
+            with best_effort("status", self._subscription), ignoring(404):
+                await self._api.merge(f"{SUBSCRIPTION.path(*self._subscription.key)}/status", patch)
                 self._status = status
 
-    @contextmanager
-    def _trying(self, what: str) -> Iterator[None]:
-        try:
-            yield
-        except (ApiError, Unreachable) as error:
-            self._log.warning("report not written", report=what, cause=str(error))
 
-
-def _timestamp(moment: datetime) -> str:
-    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+def reason_and_message(error: Exception) -> tuple[str, str]:
+    """What the status says of an error. An unexpected error's traceback is logged."""
+    if isinstance(error, ReconcileError):
+        return error.reason, error.message
+    if isinstance(error, FetcherError):
+        return error.code, error.detail
+    if isinstance(error, ApiError):
+        # This text is safe to show: the Applier converts every error about a delivered object,
+        # and the remaining calls send no secret values.
+        return "ClusterError", error.text
+    # The exception's own text is left out, because it may quote a manifest.
+    frames = traceback.format_tb(error.__traceback__)
+    log.error("defect", error=type(error).__name__, traceback="".join(frames))
+    return "InternalError", "the reconciler hit an unexpected error; its log has the traceback"

@@ -1,83 +1,49 @@
-"""Which Subscriptions have clusterAdmin.
+"""Decides which Subscriptions have clusterAdmin. All others are applied as a tenant's account.
 
-An annotation only says where to look. The proof that an admin Subscription delivered another is
-in the deliverer's inventory, as a fingerprint of what it delivered.
+A Subscription has clusterAdmin if it is in an admin namespace, or if one that has clusterAdmin
+delivered it. Its `hosting-subscription` annotation names the deliverer, but a tenant can write any
+annotation, so that only says where to look. The proof is in the deliverer's inventory, which
+tenants cannot write: it holds a fingerprint of the Subscription as it was delivered. Each link is
+checked in this way, up to an admin namespace.
+
+A delivered Subscription that no longer matches its fingerprint fails. Applying it as a tenant
+instead would move its objects into its own namespace, and prune the originals.
 """
 
-from typing import Any
-
-from controller.errors import Failure
-from controller.inventory.store import Ledger
-from controller.objects import (
-    DELETE_RESOURCES,
-    MANUAL_REFRESH,
-    Subscription,
-    annotations_of,
-    labels_of,
-)
-from controller.runtime.context import Shared
-from fetcher.formats.objects import (
-    HOSTING_SUBSCRIPTION,
-    OCM_GROUP,
-    PAUSE_LABEL,
-    json_digest,
-    object_id,
-)
-from fetcher.models import Manifest
+from controller.agent.options import AgentOptions
+from controller.errors import EditedAfterDelivery
+from controller.inventory.model import fingerprint
+from controller.inventory.store import InventoryStore
+from controller.objects import SubscriptionObject
+from controller.runtime.context import ControllerContext
+from fetcher.formats.objects import HOSTING_SUBSCRIPTION, object_id
 
 
-async def has_cluster_admin(shared: Shared, subscription: Subscription) -> bool:
+async def has_cluster_admin(
+    options: AgentOptions, context: ControllerContext, subscription: SubscriptionObject
+) -> bool:
+    """Whether the Subscription is in an admin namespace, or has a chain of deliveries from one."""
     chain = [subscription]
-    edited: list[tuple[Subscription, Subscription]] = []
-    while (child := chain[-1]).namespace not in shared.options.admin_namespaces:
-        parent = shared.subscription(child.annotation(HOSTING_SUBSCRIPTION) or "")
+    edited: list[tuple[SubscriptionObject, SubscriptionObject]] = []
+    while (child := chain[-1]).namespace not in options.admin_namespaces:
+        parent = context.local_subscription(child.annotation(HOSTING_SUBSCRIPTION) or "")
         if parent is None or parent in chain:
             return False
-        entry = (await Ledger.open(shared, str(parent))).inventory.entry(object_id(child.manifest))
+        store = await InventoryStore.open(context.api, options.state_namespace, str(parent))
+        entry = store.inventory.entry(object_id(child.manifest))
         if entry is None or not entry.grants:
             return False
         if fingerprint(child.manifest) not in entry.grants:
             edited.append((child, parent))
         chain.append(parent)
-    # Deletion follows the inventory alone, which no edit has reached.
+    # An edit does not block deletion, which uses only the inventory and not the edited spec.
     if edited and not subscription.is_deleted:
         raise _edited(*edited[0])
     return True
 
 
-def fingerprint(manifest: Manifest) -> str:
-    """Covers all that decides what a Subscription delivers. Labels do: objects inherit them."""
-    labels = {
-        name: value
-        for name, value in labels_of(manifest).items()
-        if name not in (PAUSE_LABEL, DELETE_RESOURCES)
-    }
-    annotations = {
-        name: value
-        for name, value in annotations_of(manifest).items()
-        if name.startswith(f"{OCM_GROUP}/") and name != MANUAL_REFRESH
-    }
-    return json_digest([_as_stored(manifest.get("spec")), labels, annotations])
-
-
-def _as_stored(value: Any, keep_nulls: bool = False) -> Any:
-    """The API server writes 1.0 as 1, and drops nulls except in an override's free-form value."""
-    if isinstance(value, dict):
-        return {
-            key: _as_stored(item, keep_nulls or key == "value")
-            for key, item in value.items()
-            if item is not None or keep_nulls or key == "value"
-        }
-    if isinstance(value, list):
-        return [_as_stored(item, keep_nulls) for item in value]
-    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 1 << 63
-    return int(value) if is_whole else value
-
-
-def _edited(child: Subscription, parent: Subscription) -> Failure:
-    # Going on as a tenant would move its objects to its own namespace, and prune the originals.
-    return Failure(
-        "EditedAfterDelivery",
+def _edited(child: SubscriptionObject, parent: SubscriptionObject) -> EditedAfterDelivery:
+    return EditedAfterDelivery(
         f"Subscription {child} has clusterAdmin from {parent}, but its spec, labels or annotations "
         f"are not what {parent} delivered. Undo the edit, and make it in the source of {parent}",
     )

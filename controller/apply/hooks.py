@@ -1,101 +1,120 @@
-"""Runs hooks, each once for a goal, however often the work is taken up again."""
+"""Runs Helm hooks and the `prehook/` and `posthook/` folders, so that none succeeds twice.
+
+Hooks run one at a time. Each is applied, and a Job or Pod is then awaited. A hook is often a
+migration, so a retry or a restart must not repeat it. Two records ensure that. The inventory lists
+the hooks that have succeeded for the current goal. And each hook object is annotated with the id of
+its run, so that after a restart a Job that was already started is awaited instead of replaced.
+
+A Job's `ttlSecondsAfterFinished` is withheld until its result has been seen. Otherwise the Job
+could finish and vanish while the reconciler is down, and would then be run again.
+
+`helm.sh/hook-delete-policy` is followed, except that an earlier Job or Pod is always replaced,
+since it cannot run again, and that no policy deletes a Namespace or a CRD.
+"""
 
 from collections.abc import Collection, Sequence
 
-from controller.agent.status import Reporter
 from controller.apply import volatile
-from controller.apply.applier import Applier, Live
-from controller.entries import entry_for
-from controller.errors import Failure
-from controller.inventory.model import Entry, release_of
-from controller.inventory.store import Ledger
-from controller.kube.completion import Outcome, await_outcome, outcome_of
+from controller.apply.applier import Applier, LiveObject
+from controller.errors import HookFailed, NotSupported
+from controller.inventory.model import InventoryEntry, entry_for, release_of
+from controller.inventory.store import InventoryStore
+from controller.kube.completion import Completion, await_completion, completion_of
 from controller.kube.kinds import CRD, JOB, NAMESPACE, POD, ObjectId
 from controller.objects import annotations_of
-from controller.runtime.waiting import time_limit, unless
+from controller.runtime.events import EventRecorder
+from controller.runtime.waiting import interruptible, time_limit
 from fetcher.formats.objects import OCM_GROUP
 from fetcher.models import Hook, Manifest
 
-HOOK_FAILED = "HookFailed"
 DELETE_EVENTS = frozenset({"pre-delete", "post-delete"})
 _RUN = f"{OCM_GROUP}/hook-run"
 _TTL = "ttlSecondsAfterFinished"
 
 
 def refuse_unsupported(hooks: Sequence[Hook]) -> None:
+    """Raise NotSupported if one of the hooks is an AnsibleJob."""
     for hook in hooks:
         if hook.manifest["kind"] == "AnsibleJob":
-            raise Failure(
-                "NotSupported",
+            raise NotSupported(
                 f"{hook.origin}: AnsibleJob hooks are not supported; use a Job, or remove it",
             )
 
 
-def runs_to_an_end(target: ObjectId) -> bool:
+def runs_to_completion(target: ObjectId) -> bool:
     return target.is_a(JOB, POD)
 
 
 class HookRunner:
-    def __init__(self, applier: Applier, ledger: Ledger, reporter: Reporter, goal: str) -> None:
-        self._applier, self._ledger, self._reporter, self._goal = applier, ledger, reporter, goal
-        self._owner, self._inventory = applier.owner, ledger.inventory
+    """Runs hooks for one goal: the digest that is being rolled out, or `deletion`."""
+
+    def __init__(
+        self, applier: Applier, store: InventoryStore, events: EventRecorder, goal: str
+    ) -> None:
+        self._applier, self._store, self._events, self._goal = applier, store, events, goal
+        self._owner, self._inventory = applier.owner, store.inventory
 
     async def run(
         self, event: str, hooks: Sequence[Hook], releases: Collection[str | None]
     ) -> None:
-        """Those of `hooks`, which come in weight order, that are for this event and releases."""
+        """Run the hooks that are for this event and one of these releases, in the given order.
+
+        In `releases`, None stands for the hooks that belong to no chart.
+        """
         due = [
             (hook, slot)
             for hook, slot in zip(hooks, volatile.slots(hooks), strict=True)
             if event in hook.events and release_of(hook) in releases
         ]
         for hook, slot in due:
-            done = self._inventory.pursue(self._goal).hooks_done
+            done = self._inventory.progress_for(self._goal).hooks_done
             if (step := f"{event} {slot or hook.id}") not in done:
                 await self._run_one(event, hook, slot)
                 done.append(step)
-                await self._ledger.save()
-        # Only now: a Job may need the account that an earlier hook created.
+                await self._store.save()
+        # Clean up only after all have run: a Job may need an account that an earlier hook created.
         for hook, slot in reversed(due):
-            await self._tidy(event, hook, slot, "hook-succeeded")
+            await self._clean_up(event, hook, slot, "hook-succeeded")
 
     async def _run_one(self, event: str, hook: Hook, slot: str | None) -> None:
-        run, earlier = self._run_mark(event), self._recorded(hook, slot)
+        run, earlier = self._run_id(event), self._entry_of(hook, slot)
         live = await self._applier.read(volatile.renamed(hook, earlier.id) if earlier else hook)
-        if not (live and _is_under_way(live, run)):
+        if not (live and _can_resume(live, run)):
             live = await self._start(_prepared(hook, live, run), slot, live)
-        if not runs_to_an_end(live.target):
+        if not runs_to_completion(live.target):
             return
-        await self._reporter.event("HookRunning", f"Waiting for the {event} hook {live.target}")
-        shared, complaint = self._owner.shared, f"the {event} hook {live.target}"
-        async with time_limit(shared.options.timeout_seconds, f"{complaint} is still running"):
-            ending = await_outcome(shared.api, live.kind, live.manifest)
-            outcome = await unless(self._applier.interruption, ending)
-        if outcome is not Outcome.SUCCEEDED:
-            await self._tidy(event, hook, slot, "hook-failed")
-            raise Failure(HOOK_FAILED, f"{complaint} {outcome.value}; it will be run again")
+        await self._events.record("HookRunning", f"Waiting for the {event} hook {live.target}")
+        context, subject = self._applier.context, f"the {event} hook {live.target}"
+        async with time_limit(context.timeout_seconds, f"{subject} is still running"):
+            completing = await_completion(context.api, live.kind, live.manifest)
+            completion = await interruptible(self._applier.interruption, completing)
+        if completion is not Completion.SUCCEEDED:
+            await self._clean_up(event, hook, slot, "hook-failed")
+            raise HookFailed(f"{subject} {completion.value}; it will be run again")
 
-    async def _start(self, hook: Hook, slot: str | None, earlier: Live | None) -> Live:
-        if earlier and _must_make_way(earlier, hook):
+    async def _start(self, hook: Hook, slot: str | None, earlier: LiveObject | None) -> LiveObject:
+        """Delete the hook's earlier object if need be, record the new one, and apply it."""
+        if earlier and _must_delete_first(earlier, hook):
             if self._owner.owns(earlier.manifest, hook):
                 await self._applier.delete(earlier, hook.sensitive)
                 await self._applier.await_deletion(earlier)
-            elif runs_to_an_end(earlier.target):
+            elif runs_to_completion(earlier.target):
                 raise self._owner.not_ours(earlier.manifest, hook)
-        replaced = self._recorded(hook, slot)
-        self._inventory.forget({hook.id, replaced.id} if replaced else {hook.id})
+        replaced = self._entry_of(hook, slot)
+        self._inventory.remove({hook.id, replaced.id} if replaced else {hook.id})
         self._inventory.entries.append(entry_for(hook, slot, self._owner.cluster_admin))
-        await self._ledger.save()
+        await self._store.save()
         return await self._applier.apply(hook, renew=True)
 
-    async def _tidy(self, event: str, hook: Hook, slot: str | None, policy: str) -> None:
-        deletes, spec = policy in _policies(hook) and _is_disposable(hook), _job_spec(hook)
-        entry = self._recorded(hook, slot)
+    async def _clean_up(self, event: str, hook: Hook, slot: str | None, policy: str) -> None:
+        """Delete a finished hook if it has this delete policy, or else give a Job its TTL."""
+        deletes, spec = policy in _delete_policies(hook) and _is_deletable(hook), _job_spec(hook)
+        entry = self._entry_of(hook, slot)
         if not (entry and entry.hook and (deletes or _TTL in spec)):
             return
-        live = await self._applier.peek(entry.target)
-        # The hook may be for a later event too, and be running for that one now.
-        if live is None or annotations_of(live.manifest).get(_RUN) != self._run_mark(event):
+        live = await self._applier.read_as_reconciler(entry.target)
+        # Leave an object of another run alone: the hook may now be running for a later event.
+        if live is None or annotations_of(live.manifest).get(_RUN) != self._run_id(event):
             return
         if not self._owner.hosts(live.manifest):
             return
@@ -104,22 +123,23 @@ class HookRunner:
         else:
             await self._applier.patch(live, {"spec": {_TTL: spec[_TTL]}}, hook.sensitive)
 
-    def _run_mark(self, event: str) -> str:
-        return f"{self._inventory.pursue(self._goal).run}-{event}"
+    def _run_id(self, event: str) -> str:
+        return f"{self._inventory.progress_for(self._goal).run}-{event}"
 
-    def _recorded(self, hook: Hook, slot: str | None) -> Entry | None:
+    def _entry_of(self, hook: Hook, slot: str | None) -> InventoryEntry | None:
         if slot is None:
             return self._inventory.entry(hook.id)
         return next((entry for entry in self._inventory.entries if entry.slot == slot), None)
 
 
-def _is_under_way(live: Live, run: str) -> bool:
+def _can_resume(live: LiveObject, run: str) -> bool:
+    """Whether this run created the object, and it is still running or has succeeded."""
     started = annotations_of(live.manifest).get(_RUN) == run
-    return started and outcome_of(live.manifest) is not Outcome.FAILED
+    return started and completion_of(live.manifest) is not Completion.FAILED
 
 
-def _prepared(hook: Hook, earlier: Live | None, run: str) -> Hook:
-    """Marked with its run. A Job gets its time to live only once its outcome is on record."""
+def _prepared(hook: Hook, earlier: LiveObject | None, run: str) -> Hook:
+    """The hook as it is applied: annotated with its run, and without a Job's TTL."""
     manifest = volatile.to_apply(hook, earlier.manifest if earlier else None, renew=True)
     manifest["metadata"]["name"] = hook.manifest["metadata"]["name"]
     manifest["metadata"]["annotations"] = annotations_of(manifest) | {_RUN: run}
@@ -133,19 +153,20 @@ def _job_spec(hook: Hook) -> Manifest:
     return spec if ObjectId.parse(hook.id).is_a(JOB) and isinstance(spec, dict) else {}
 
 
-def _must_make_way(earlier: Live, hook: Hook) -> bool:
+def _must_delete_first(earlier: LiveObject, hook: Hook) -> bool:
+    """Whether the hook's earlier object has to be deleted before the hook is applied."""
     target = ObjectId.parse(hook.id)
-    replaced = earlier.target != target or "before-hook-creation" in _policies(hook)
-    return (runs_to_an_end(target) and earlier.target == target) or (
-        replaced and _is_disposable(hook)
+    replaced = earlier.target != target or "before-hook-creation" in _delete_policies(hook)
+    return (runs_to_completion(target) and earlier.target == target) or (
+        replaced and _is_deletable(hook)
     )
 
 
-def _is_disposable(hook: Hook) -> bool:
+def _is_deletable(hook: Hook) -> bool:
     return hook.prune and not ObjectId.parse(hook.id).is_a(CRD, NAMESPACE)
 
 
-def _policies(hook: Hook) -> set[str]:
+def _delete_policies(hook: Hook) -> set[str]:
     default = "before-hook-creation" if hook.release else ""
     text = annotations_of(hook.manifest).get("helm.sh/hook-delete-policy") or default
     return {policy.strip().lower() for policy in text.split(",")}

@@ -1,40 +1,59 @@
-"""Whose an object is, and what a Subscription may do to it."""
+"""Decides who owns an existing object, and what a Subscription may do to it. It does no I/O.
+
+A Subscription hosts an object whose `hosting-subscription` annotation names it, and only hosted
+objects are pruned. Open Cluster Management runs a hub's Subscription `x` as its twin `x-local`, so
+either name counts for the other, unless a local Subscription of that name exists. A Subscription
+also owns what Helm installed for the same release, unless another Subscription hosts it.
+
+A tenant may write only to objects that it owns. With clusterAdmin, the `reconcile-option`
+annotation decides about any other object: `merge` sets fields and leaves it unowned, `mergeAndOwn`
+also takes ownership, and `replace` also removes the fields that the source lacks.
+
+Server-side apply removes only fields that no other manager holds. So a claim also names the field
+managers to take over from, such as Helm or an earlier agent.
+"""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from controller.errors import Failure
+from controller.errors import NotOurs
 from controller.inventory.model import release_of
 from controller.kube import fields
 from controller.kube.kinds import ObjectId
-from controller.objects import Subscription, annotations_of
-from controller.runtime.context import Shared
+from controller.objects import SubscriptionObject, annotations_of
 from fetcher.formats.objects import HOSTING_SUBSCRIPTION, RECONCILE_OPTION
 from fetcher.models import Hook, Manifest, Resource
 
 _RELEASE_NAME = "meta.helm.sh/release-name"
 _RELEASE_NAMESPACE = "meta.helm.sh/release-namespace"
 _MAX_MANAGER_LENGTH = 128
-# What these wrote, such as a claim's volume, is part of the object's life and not a setting.
+# Even `replace` keeps these managers' fields. They are state, such as a claim's bound volume.
 _CONTROL_PLANE = frozenset({"kube-apiserver", "kube-controller-manager", "kube-scheduler"})
 
 
 @dataclass(frozen=True)
 class Claim:
+    """What a Subscription takes when it applies to an object that exists."""
+
     owns: bool
+    """Whether the object is marked as the Subscription's, which lets it be pruned later."""
     replaces: frozenset[str] = frozenset()
-    """The field managers whose fields become the Subscription's, to keep or to drop."""
+    """The field managers whose fields it takes. Fields that the source lacks are then removed."""
 
 
 @dataclass(frozen=True)
 class Owner:
-    shared: Shared
-    subscription: Subscription
+    """A Subscription as the owner of objects."""
+
+    subscription: SubscriptionObject
     cluster_admin: bool
+    find_subscription: Callable[[str], SubscriptionObject | None]
+    """Looks up a local Subscription by `namespace/name`."""
 
     @property
     def manager(self) -> str:
-        """Each Subscription has its own, since several may merge into one object."""
+        """The field manager. Each Subscription has its own, as several may write to one object."""
         name = f"channel-fetcher:{self.subscription}"
         if len(name) <= _MAX_MANAGER_LENGTH:
             return name
@@ -43,16 +62,19 @@ class Owner:
         )
 
     def hosts(self, live: Manifest) -> bool:
+        """Whether the object names this Subscription as its host, or a twin that does not exist."""
         host, own = annotations_of(live).get(HOSTING_SUBSCRIPTION), str(self.subscription)
         twins = (f"{own}-local", own.removesuffix("-local"))
         return host == own or (host in twins and not self._has_other_host(live))
 
     def owns(self, live: Manifest, resource: Resource) -> bool:
+        """Whether this Subscription hosts the object, or may take it over from Helm."""
         from_helm = _in_release(live, resource) or _is_helms_hook(live, resource)
         return self.hosts(live) or (from_helm and not self._has_other_host(live))
 
     def claim(self, live: Manifest, resource: Resource) -> Claim:
-        ours, option = self.owns(live, resource), self._option(resource)
+        """Decide how `resource` is applied over `live`. Raises NotOurs if it may not be."""
+        ours, option = self.owns(live, resource), self._reconcile_option(resource)
         if not ours and not self.cluster_admin:
             raise self.not_ours(live, resource)
         if option == "replace":
@@ -64,30 +86,32 @@ class Owner:
             deployers |= fields.managers_of_annotation(live, _RELEASE_NAME)
         return Claim(True, frozenset(deployers - {self.manager}))
 
-    def not_ours(self, live: Manifest, resource: Resource) -> Failure:
+    def not_ours(self, live: Manifest, resource: Resource) -> NotOurs:
+        """Build the error for an object that this Subscription may not touch."""
         host = annotations_of(live).get(HOSTING_SUBSCRIPTION)
         whose = f"belongs to Subscription {host}" if host else "is not this Subscription's"
-        return Failure(
-            "NotOurs",
+        return NotOurs(
             f"{ObjectId.parse(resource.id)} exists and {whose}. Delete it, or hand it over with "
             f"the annotation {HOSTING_SUBSCRIPTION}={self.subscription}",
         )
 
-    def _option(self, resource: Resource) -> str:
+    def _reconcile_option(self, resource: Resource) -> str:
         own = annotations_of(resource.manifest).get(RECONCILE_OPTION)
         return (own or self.subscription.annotation(RECONCILE_OPTION) or "merge").strip().lower()
 
     def _has_other_host(self, live: Manifest) -> bool:
         host = annotations_of(live).get(HOSTING_SUBSCRIPTION, "")
-        return self.shared.subscription(host) is not None
+        return self.find_subscription(host) is not None
 
 
 def _in_release(live: Manifest, resource: Resource) -> bool:
-    marks = annotations_of(live)
-    return f"{marks.get(_RELEASE_NAMESPACE)}/{marks.get(_RELEASE_NAME)}" == release_of(resource)
+    annotations = annotations_of(live)
+    return f"{annotations.get(_RELEASE_NAMESPACE)}/{annotations.get(_RELEASE_NAME)}" == release_of(
+        resource
+    )
 
 
 def _is_helms_hook(live: Manifest, resource: Resource) -> bool:
-    """Helm leaves hook objects behind with no mark of their release."""
+    """Whether Helm left this object as a chart's hook. Helm does not mark a hook's release."""
     is_chart_hook = isinstance(resource, Hook) and resource.release is not None
     return is_chart_hook and "helm.sh/hook" in annotations_of(live)

@@ -1,63 +1,78 @@
-"""Brings the cluster to an answer: an install, an upgrade, or a pass that undoes drift."""
+"""Makes the cluster match an answer of the service.
+
+If the answer's digest differs from the inventory's, the rollout is an install or an upgrade: it
+runs the pre hooks, applies, prunes, and runs the post hooks. If the digest is the same, it only
+applies and prunes, which undoes drift.
+
+A rollout can be repeated after an error or a crash at any point. Every object is recorded in the
+inventory before it is applied, so none is orphaned. Each finished hook is recorded, so none runs
+twice. The new digest is recorded last, so an unfinished rollout still counts as new. Nothing is
+pruned after a failed apply, or on an answer that may lag behind the primary source.
+
+A chart may render differently once `isUpgrade` is true, and that alone must not look like a
+change. So the service is first asked with the flag that produced the inventory's digest. Only if
+the digest differs even then is the flag worked out anew, from the releases that are installed.
+"""
 
 from collections.abc import Sequence
 
-from controller.agent.status import Reporter
 from controller.apply import volatile
 from controller.apply.applier import Applier
-from controller.apply.hooks import DELETE_EVENTS, HookRunner, refuse_unsupported, runs_to_an_end
-from controller.apply.prune import Pruner, goes_last
-from controller.entries import entry_for, in_transition
-from controller.errors import Failure, Unreachable, raise_together
-from controller.inventory.model import Entry, release_of
-from controller.inventory.store import Ledger
+from controller.apply.hooks import DELETE_EVENTS, HookRunner, refuse_unsupported, runs_to_completion
+from controller.apply.prune import Pruner, outlives_delete_hooks
+from controller.errors import ClusterUnreachable, ReconcileError, raise_together
+from controller.inventory.model import Inventory, InventoryEntry, entry_for, release_of
+from controller.inventory.store import InventoryStore
 from controller.kube.kinds import CRD, NAMESPACE, ObjectId
-from controller.releases import releases_in
-from controller.runtime.service import Answer
-from fetcher.models import Hook, Resource
+from controller.runtime.events import EventRecorder
+from controller.runtime.service import Answer, ServiceClient
+from fetcher.errors import RenderFailed
+from fetcher.models import Hook, ResolveRequest, Resource, Result
 
 
 class Rollout:
-    """Each step can be taken again after an error or a crash."""
+    """Applies one answer for one Subscription, during one reconcile pass."""
 
-    def __init__(self, answer: Answer, applier: Applier, ledger: Ledger, reporter: Reporter):
-        self._answer, self._applier, self._ledger = answer, applier, ledger
-        self._inventory, self._admin = ledger.inventory, applier.owner.cluster_admin
+    def __init__(
+        self, answer: Answer, applier: Applier, store: InventoryStore, events: EventRecorder
+    ) -> None:
+        self._answer, self._applier, self._store = answer, applier, store
+        self._inventory, self._cluster_admin = store.inventory, applier.owner.cluster_admin
         self._digest, self._hooks = answer.response.digest, answer.result.hooks
-        self._releases = releases_in(answer.result)
-        self._runner = HookRunner(applier, ledger, reporter, self._digest)
-        self._pruner = Pruner(applier, ledger, reporter)
+        self._releases = _releases_in(answer.result)
+        self._runner = HookRunner(applier, store, events, self._digest)
+        self._pruner = Pruner(applier, store, events)
         self.is_new = self._digest != self._inventory.digest
-        self._progress = self._inventory.pursue(self._digest) if self.is_new else None
+        self._progress = self._inventory.progress_for(self._digest) if self.is_new else None
         self._resources, self._entries = self._plan()
 
     async def run(self) -> None:
         refuse_unsupported(self._hooks)
-        await self._announce()
-        await (self._change() if self.is_new else self._restore())
-        await self._conclude()
+        await self._record_intent()
+        await (self._install_or_upgrade() if self.is_new else self._undo_drift())
+        await self._record_completion()
 
-    async def _change(self) -> None:
+    async def _install_or_upgrade(self) -> None:
         upgraded = self._releases & set(self._inventory.releases)
         installed = self._releases - upgraded
-        groundwork = [r for r in self._resources if self._hooks and _is_groundwork(r)]
-        await self._apply(groundwork)
+        early = [r for r in self._resources if self._hooks and _is_hook_prerequisite(r)]
+        await self._apply(early)
         await self._runner.run("prehook", self._hooks, [None])
         await self._runner.run("pre-install", self._hooks, installed)
         await self._runner.run("pre-upgrade", self._hooks, upgraded)
-        await self._apply([r for r in self._resources if not (groundwork and _is_groundwork(r))])
-        self._inventory.pursue(self._digest).applied = True
+        await self._apply([r for r in self._resources if not (early and _is_hook_prerequisite(r))])
+        self._inventory.progress_for(self._digest).applied = True
         await self._prune()
         await self._runner.run("post-install", self._hooks, installed)
         await self._runner.run("post-upgrade", self._hooks, upgraded)
         await self._runner.run("posthook", self._hooks, [None])
 
-    async def _restore(self) -> None:
+    async def _undo_drift(self) -> None:
         await self._apply(self._resources)
         await self._prune()
 
-    def _plan(self) -> tuple[list[Resource], list[Entry]]:
-        """An object with a volatile name keeps the name that it has, unless that is renewed."""
+    def _plan(self) -> tuple[list[Resource], list[InventoryEntry]]:
+        """The objects to apply and their entries, with the recorded names where those are kept."""
         named = {entry.slot: entry.id for entry in reversed(self._inventory.entries) if entry.slot}
         resources, entries = [], []
         wanted = self._answer.result.resources
@@ -65,79 +80,126 @@ class Rollout:
             if slot in named and volatile.keeps_name(resource, self._renews(resource)):
                 resource = volatile.renamed(resource, named[slot])
             resources.append(resource)
-            entries.append(entry_for(resource, slot, self._admin))
+            entries.append(entry_for(resource, slot, self._cluster_admin))
         return resources, entries
 
     def _renews(self, resource: Resource) -> bool:
+        """Whether the object's `untilChanged` fields take the values of the new render.
+
+        They do until a new digest has been applied in full. They do not in a release that is
+        being taken over, so that its pods keep running.
+        """
         is_unapplied = self._progress is not None and not self._progress.applied
         return is_unapplied and release_of(resource) not in self._inventory.adopted
 
-    async def _announce(self) -> None:
-        """Nothing is applied before it is on record, so a crash leaves no orphan."""
+    async def _record_intent(self) -> None:
         earlier = {entry.id: entry for entry in self._inventory.entries}
-        self._list_first([in_transition(e, earlier.get(e.id)) for e in self._entries])
+        self._inventory.put_first([e.with_grants_of(earlier.get(e.id)) for e in self._entries])
         if self.is_new:
             self._inventory.observed_at = self._answer.response.source.observed_at
-        await self._ledger.save()
+        await self._store.save()
 
     async def _apply(self, resources: Sequence[Resource]) -> None:
-        failures = []
+        """Try every object, and then raise the errors together."""
+        errors = []
         for resource in resources:
             try:
                 await self._applier.apply(resource, self._renews(resource))
-            except Unreachable:
+            except ClusterUnreachable:
                 raise
-            except Failure as failure:
-                failures.append(failure)
-        raise_together(failures)
+            except ReconcileError as error:
+                errors.append(error)
+        raise_together(errors)
 
     async def _prune(self) -> None:
-        """A release that left the source is uninstalled, with its delete hooks."""
+        """Delete what left the source. A release that left it has its delete hooks run."""
         gone = {*self._inventory.releases} - self._releases
-        concerns_charts = gone or (self.is_new and self._releases)
-        stored = await self._ledger.delete_hooks(self._admin) if concerns_charts else []
+        charts_changed = gone or (self.is_new and self._releases)
+        stored = await self._store.load_delete_hooks(self._cluster_admin) if charts_changed else []
         if not self._answer.degraded:
             await self._runner.run("pre-delete", stored, gone)
-            await self._pruner.prune([e for e in self._obsolete() if not goes_last(e)])
+            await self._pruner.prune([e for e in self._obsolete() if not outlives_delete_hooks(e)])
             await self._runner.run("post-delete", stored, gone)
-            await self._pruner.prune([e for e in self._obsolete() if goes_last(e)])
+            await self._pruner.prune([e for e in self._obsolete() if outlives_delete_hooks(e)])
             self._inventory.releases = [r for r in self._inventory.releases if r not in gone]
             gone = set()
-        if concerns_charts:
-            await self._keep_delete_hooks(stored, gone)
+        if charts_changed:
+            await self._save_delete_hooks(stored, gone)
 
-    async def _keep_delete_hooks(self, stored: list[Hook], lingering: set[str]) -> None:
+    async def _save_delete_hooks(self, stored: list[Hook], not_yet_pruned: set[str]) -> None:
+        """Store the answer's delete hooks, and keep those of releases that await pruning."""
         hooks = [hook for hook in self._hooks if DELETE_EVENTS.intersection(hook.events)]
-        hooks += [hook for hook in stored if release_of(hook) in lingering]
+        hooks += [hook for hook in stored if release_of(hook) in not_yet_pruned]
         if hooks or stored:
-            await self._ledger.save_delete_hooks(hooks, self._admin)
+            await self._store.save_delete_hooks(hooks, self._cluster_admin)
 
-    def _obsolete(self) -> list[Entry]:
+    def _obsolete(self) -> list[InventoryEntry]:
+        """The inventory's entries that the answer has no more use for."""
         resources = {entry.id for entry in self._entries}
         hooks = {hook.id for hook in self._hooks} | set(filter(None, volatile.slots(self._hooks)))
 
-        def is_standing_hook(entry: Entry) -> bool:
-            # An upgrade's render may lack a hook, say a Secret, that the release still uses.
-            serves_release = entry.release in self._releases and not runs_to_an_end(entry.target)
-            return entry.hook and (serves_release or (entry.slot or entry.id) in hooks)
+        def is_needed_hook(entry: InventoryEntry) -> bool:
+            # An upgrade's render may lack a hook, such as a Secret, that the release still uses.
+            in_use = entry.release in self._releases and not runs_to_completion(entry.target)
+            return entry.hook and (in_use or (entry.slot or entry.id) in hooks)
 
         entries = self._inventory.entries
-        return [e for e in entries if e.id not in resources and not is_standing_hook(e)]
+        return [e for e in entries if e.id not in resources and not is_needed_hook(e)]
 
-    async def _conclude(self) -> None:
+    async def _record_completion(self) -> None:
         inventory = self._inventory
-        self._list_first(self._entries)
+        inventory.put_first(self._entries)
         inventory.digest, inventory.is_upgrade = self._digest, self._answer.request.is_upgrade
         inventory.releases = sorted({*inventory.releases, *self._releases})
         inventory.adopted, inventory.progress = [], None
-        await self._ledger.save()
-
-    def _list_first(self, entries: list[Entry]) -> None:
-        self._inventory.forget({entry.id for entry in entries})
-        self._inventory.entries[:0] = entries
+        await self._store.save()
 
 
-def _is_groundwork(resource: Resource) -> bool:
-    """What hooks may need: Namespaces, and the CRDs that Helm installs ahead of them."""
+def _is_hook_prerequisite(resource: Resource) -> bool:
+    """Whether hooks may need the object: a Namespace, or a CRD that is never pruned (`crds/`)."""
     target = ObjectId.parse(resource.id)
     return target.is_a(NAMESPACE) or (target.is_a(CRD) and not resource.prune)
+
+
+async def resolve_install_or_upgrade(
+    inventory: Inventory, request: ResolveRequest, service: ServiceClient, applier: Applier
+) -> Answer:
+    """Ask the service for the answer to roll out, with the right value of `isUpgrade`.
+
+    Releases that are found running in the cluster are added to the inventory. The caller saves it.
+    """
+    service.advance_not_before(inventory.observed_at)
+    answer = await service.resolve(request, is_upgrade=inventory.is_upgrade)
+    if answer.response.digest == inventory.digest or answer.response.schedule.blocked:
+        return answer
+    await _adopt_running_releases(inventory, answer.result, applier)
+    is_upgrade = not _releases_in(answer.result).isdisjoint(inventory.releases)
+    if is_upgrade == inventory.is_upgrade:
+        return answer
+    try:
+        return await service.resolve(request, is_upgrade=is_upgrade)
+    except RenderFailed:
+        # Many charts refuse to render an upgrade when `lookup` finds no password. The install
+        # render is safe for them, because the password in the cluster is kept.
+        fields = (field for resource in answer.result.resources for field in resource.volatile)
+        if is_upgrade and any(field.keep == "always" for field in fields):
+            return answer
+        raise
+
+
+async def _adopt_running_releases(inventory: Inventory, result: Result, applier: Applier) -> None:
+    """Count a release as installed if it has an object in the cluster that the inventory lacks."""
+    listed = {entry.id for entry in inventory.entries}
+    for resource in result.resources:
+        release, target = release_of(resource), ObjectId.parse(resource.id)
+        if not release or release in inventory.releases or resource.id in listed:
+            continue
+        served = applier.context.discovery.known(target.group, target.kind)
+        live = await applier.read_as_reconciler(target) if served else None
+        if live and applier.owner.owns(live.manifest, resource):
+            inventory.releases.append(release)
+            inventory.adopted.append(release)
+
+
+def _releases_in(result: Result) -> set[str]:
+    return set(filter(None, map(release_of, [*result.resources, *result.hooks])))

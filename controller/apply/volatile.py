@@ -1,4 +1,16 @@
-"""Fields that differ from one render to the next."""
+"""Keeps the live values of volatile fields: those that differ from one render to the next.
+
+A chart that calls `randAlphaNum` or `now` renders differently each time. Applying every render as
+it is would restart pods and replace passwords on each pass. The service lists such fields, and this
+module copies their values from the live object into the manifest before it is applied.
+
+A field with `keep: always` never changes once it is set. One with `keep: untilChanged` takes the
+rendered value when the caller passes `renew`, which it does while rolling out a new digest.
+
+If an object's name is volatile, its id cannot be used to find it again. It then gets a slot: a key
+made from its origin, its kind and namespace, and its position among such objects, which is the same
+in every render. The inventory records which name each slot has in the cluster.
+"""
 
 import base64
 import copy
@@ -12,16 +24,16 @@ from fetcher.models import Hook, Manifest, Resource
 
 R = TypeVar("R", bound=Resource)
 
-_COVER_NAME = frozenset({"/metadata", "/metadata/name"})
+_NAME_PATHS = frozenset({"/metadata", "/metadata/name"})
 _SET_BY_SERVER = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
 
 
 def slots(resources: Sequence[Resource]) -> list[str | None]:
-    """For each object with a volatile name, a key that is the same in every render."""
+    """The slot of each resource, or None for one whose name is not volatile."""
     seen: Counter[str] = Counter()
     found: list[str | None] = []
     for resource in resources:
-        if any(field.path in _COVER_NAME for field in resource.volatile):
+        if any(field.path in _NAME_PATHS for field in resource.volatile):
             timing = [resource.events, resource.weight] if isinstance(resource, Hook) else []
             place = json_digest([resource.origin, list(ObjectId.parse(resource.id)[:3]), timing])
             seen[place] += 1
@@ -32,35 +44,41 @@ def slots(resources: Sequence[Resource]) -> list[str | None]:
 
 
 def keeps_name(resource: Resource, renew: bool) -> bool:
-    return not _COVER_NAME.isdisjoint(_standing(resource, renew))
+    """Whether the object's name is volatile, and the name in the cluster is to be kept."""
+    return not _NAME_PATHS.isdisjoint(_kept_paths(resource, renew))
 
 
 def renamed(resource: R, id: str) -> R:
+    """A copy of the resource with this id, and with the name that the id holds."""
     metadata = resource.manifest["metadata"] | {"name": ObjectId.parse(id).name}
     manifest = resource.manifest | {"metadata": metadata}
     return resource.model_copy(update={"id": id, "manifest": manifest})
 
 
 def to_apply(resource: Resource, live: Manifest | None, renew: bool) -> Manifest:
-    """A manifest with the live values that stand. Its root and metadata are the caller's own."""
-    standing = _standing(resource, renew) if live else []
-    manifest = copy.deepcopy(resource.manifest) if standing else dict(resource.manifest)
+    """Build the manifest to apply, with the live value in each volatile field that is kept.
+
+    The caller may change the result's top level and its `metadata`. Deeper levels may be shared
+    with `resource`.
+    """
+    kept = _kept_paths(resource, renew) if live else []
+    manifest = copy.deepcopy(resource.manifest) if kept else dict(resource.manifest)
     if ObjectId.parse(resource.id).is_a(SECRET):
         _encode_string_data(manifest)
-        standing = [path.replace("/stringData", "/data", 1) for path in standing]
-    for path in standing:
-        if (place := locate(manifest, path)) and (held := _counterpart(manifest, live, path)):
-            place[0][place[1]] = copy.deepcopy(held[0][held[1]])
+        kept = [path.replace("/stringData", "/data", 1) for path in kept]
+    for path in kept:
+        if (place := locate(manifest, path)) and (found := _locate_live(manifest, live, path)):
+            place[0][place[1]] = copy.deepcopy(found[0][found[1]])
     metadata = {k: v for k, v in manifest["metadata"].items() if k not in _SET_BY_SERVER}
     return manifest | {"metadata": metadata}
 
 
-def _standing(resource: Resource, renew: bool) -> list[str]:
+def _kept_paths(resource: Resource, renew: bool) -> list[str]:
     return [field.path for field in resource.volatile if field.keep == "always" or not renew]
 
 
 def _encode_string_data(secret: Manifest) -> None:
-    """Applied as `stringData`, a key would never leave the Secret again."""
+    """Move `stringData` into `data`. A key applied as `stringData` could never be removed."""
     strings, data = secret.get("stringData"), secret.get("data") or {}
     if not isinstance(strings, dict) or not isinstance(data, dict):
         return
@@ -70,8 +88,11 @@ def _encode_string_data(secret: Manifest) -> None:
         del secret["stringData"]
 
 
-def _counterpart(manifest: Any, live: Any, path: str) -> tuple[Any, str | int] | None:
-    """The live field for `path`. Named list items go by name: webhooks insert their own."""
+def _locate_live(manifest: Any, live: Any, path: str) -> tuple[Any, str | int] | None:
+    """Locate the live field that corresponds to `path` in the manifest.
+
+    List items that have a name are matched by it, because webhooks insert items of their own.
+    """
     for step in path.split("/")[1:]:
         if not (place := locate(manifest, f"/{step}")):
             return None
@@ -82,7 +103,7 @@ def _counterpart(manifest: Any, live: Any, path: str) -> tuple[Any, str | int] |
                 key = names.index(manifest["name"])
             elif not path.endswith(f"/{step}/name"):
                 return None
-        if not (held := locate(live, pointer_to("", key))):
+        if not (found := locate(live, pointer_to("", key))):
             return None
-        live = held[0][held[1]]
-    return held if path else None
+        live = found[0][found[1]]
+    return found if path else None

@@ -1,1 +1,1 @@
-"""Pure transformations that hand objects from a hub to its managed clusters."""
+"""Builds the objects that a hub sends to its managed clusters. Nothing here contacts a cluster."""

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 import orjson
 
 from controller.hub.names import dns_label, object_name
+from controller.objects import DELETE_RESOURCES
 from fetcher.errors import EmptyResult, LimitExceeded
 from fetcher.formats.objects import HOSTING_SUBSCRIPTION, group_of
 from fetcher.models import Manifest, Notice, Resource, Result
 
 MAX_BYTES = 512_000
-_DELETE_RESOURCES = "subscription-delete-resources"
 # Go's JSON encoder writes each of these as a six-byte escape.
 _ESCAPED_BY_GO = tuple(mark.encode() for mark in "<>&\u2028\u2029")
 
@@ -26,7 +26,10 @@ def build(
     max_bytes: int = MAX_BYTES,
     create_namespaces: bool = False,
 ) -> tuple[Manifest, list[Notice]]:
-    """`result` must have been resolved for this cluster, so that its overrides are in it."""
+    """Build the ManifestWork for one cluster, and warnings about what it cannot express.
+
+    `result` must have been resolved for this cluster, so that it includes the cluster's overrides.
+    """
     own = subscription["metadata"]
     namespace, name = own.get("namespace") or "default", own["name"]
     delivered = [_without_generate_name(resource.manifest) for resource in result.resources]
@@ -44,15 +47,15 @@ def build(
         "annotations": {HOSTING_SUBSCRIPTION: f"{namespace}/{name}"},
     }
     work = wrap(metadata, added + delivered, max_bytes)
-    if str((own.get("labels") or {}).get(_DELETE_RESOURCES)).lower() == "false":
+    if str((own.get("labels") or {}).get(DELETE_RESOURCES)).lower() == "false":
         work["spec"]["deleteOption"] = {"propagationPolicy": "Orphan"}
     elif kept:
-        work["spec"]["deleteOption"] = _orphaning(kept, plurals)
-    return work, [*_losses(result), *_guesses(kept, plurals)]
+        work["spec"]["deleteOption"] = _orphaning_option(kept, plurals)
+    return work, [*_limitation_warnings(result), *_plural_warnings(kept, plurals)]
 
 
 def wrap(metadata: Manifest, manifests: list[Manifest], max_bytes: int) -> Manifest:
-    """A ManifestWork that deletes its objects when they leave it."""
+    """Wrap manifests in a ManifestWork, which deletes an object when that is removed from it."""
     size = sum(map(_size_on_hub, manifests))
     if size > max_bytes:
         raise LimitExceeded(
@@ -66,7 +69,7 @@ def wrap(metadata: Manifest, manifests: list[Manifest], max_bytes: int) -> Manif
         "kind": "ManifestWork",
         "metadata": metadata,
         "spec": {
-            # Older hubs default this to a misspelling of it.
+            # The policy is explicit because older hubs default to a misspelled value.
             "deleteOption": {"propagationPolicy": "Foreground"},
             "workload": {"manifests": manifests},
         },
@@ -74,7 +77,7 @@ def wrap(metadata: Manifest, manifests: list[Manifest], max_bytes: int) -> Manif
 
 
 def identifier(manifest: Manifest, plural: str) -> dict[str, str]:
-    """How a ManifestWork's rules name one of its objects."""
+    """Build the identifier by which a ManifestWork's rules refer to one of its objects."""
     metadata = manifest["metadata"]
     return {
         "group": group_of(manifest),
@@ -85,7 +88,7 @@ def identifier(manifest: Manifest, plural: str) -> dict[str, str]:
 
 
 def _size_on_hub(manifest: Manifest) -> int:
-    """The hub counts Go's JSON of the object inside two protobuf fields."""
+    """The object's size as the hub counts it: Go's JSON, nested in two protobuf fields."""
     text = orjson.dumps(manifest)
     size = len(text) + sum(text.count(mark) * (6 - len(mark)) for mark in _ESCAPED_BY_GO)
     for _ in range(2):
@@ -94,7 +97,7 @@ def _size_on_hub(manifest: Manifest) -> int:
 
 
 def _without_generate_name(manifest: Manifest) -> Manifest:
-    """The hub refuses the field, which means nothing beside a name."""
+    """Drop `generateName`. The hub refuses it, and it has no effect on an object with a name."""
     metadata = {key: value for key, value in manifest["metadata"].items() if key != "generateName"}
     return manifest | {"metadata": metadata}
 
@@ -112,7 +115,7 @@ def _kind(manifest: Manifest) -> tuple[str, str]:
     return group_of(manifest), manifest["kind"]
 
 
-def _orphaning(kept: list[Manifest], plurals: Plurals) -> Manifest:
+def _orphaning_option(kept: list[Manifest], plurals: Plurals) -> Manifest:
     rules = [identifier(m, plurals.get(_kind(m)) or _regular_plural(m["kind"])) for m in kept]
     return {
         "propagationPolicy": "SelectivelyOrphan",
@@ -133,7 +136,7 @@ def _declared_plurals(manifests: list[Manifest]) -> Plurals:
 
 
 def _regular_plural(kind: str) -> str:
-    """Right for every built-in kind."""
+    """Guess a kind's plural by English rules, which is right for every built-in kind."""
     word = kind.lower()
     if word == "endpoints":
         return word
@@ -142,27 +145,29 @@ def _regular_plural(kind: str) -> str:
     return f"{word}es" if word.endswith(("s", "x", "z", "ch", "sh")) else f"{word}s"
 
 
-def _guesses(kept: list[Manifest], plurals: Plurals) -> Iterator[Notice]:
+def _plural_warnings(kept: list[Manifest], plurals: Plurals) -> Iterator[Notice]:
     for group, kind in sorted(set(map(_kind, kept)) - plurals.keys()):
         if "." in group and not group.endswith(".k8s.io"):
             yield Notice(
                 code="PluralGuessed",
                 message=f"the result has no CRD for {kind}.{group}, so its orphaning rule says "
-                f"`{_regular_plural(kind)}`; if the cluster calls it otherwise, it is not kept",
+                f"`{_regular_plural(kind)}`; if that plural is wrong, the object is not kept",
             )
 
 
-def _losses(result: Result) -> Iterator[Notice]:
-    """What the format cannot do for this result."""
+def _limitation_warnings(result: Result) -> Iterator[Notice]:
+    """Warn of the hooks, volatile fields and secrets that a ManifestWork cannot handle."""
     if result.hooks:
-        yield _notice("HooksDropped", "cannot sequence hooks, so it leaves out", result.hooks)
+        yield _notice("HooksDropped", "cannot run hooks in order, so it leaves out", result.hooks)
     if volatile := [resource for resource in result.resources if resource.volatile]:
-        what = "cannot hold generated values still, so a new render will change them in"
+        what = "cannot preserve generated values, so a new render will change them in"
         yield _notice("VolatileFields", what, volatile)
     if secret := [
         r for r in result.resources if r.sensitive or _kind(r.manifest) == ("", "Secret")
     ]:
-        yield _notice("SecretsExposed", "is no Secret: whoever may read it can read", secret)
+        yield _notice(
+            "SecretsExposed", "is not a Secret, so anyone who may read it can read", secret
+        )
 
 
 def _notice(code: str, what: str, resources: Sequence[Resource]) -> Notice:

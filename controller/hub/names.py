@@ -1,4 +1,4 @@
-"""Checks and makes the names of Kubernetes objects."""
+"""Validates and builds the names of Kubernetes objects."""
 
 import hashlib
 import re
@@ -6,12 +6,13 @@ import re
 from fetcher.errors import InvalidRequest
 
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-# The work agent names its own record after the ManifestWork, behind 65 more characters.
+# A name may have 253 characters. The work agent's own record of a ManifestWork takes the work's
+# name with a prefix of 65 characters.
 _LONGEST = 253 - 65
 
 
 def dns_label(text: str, what: str) -> str:
-    """The text, if a namespace could have it as its name."""
+    """Return the text if it is a valid DNS label. Otherwise raise an error that names `what`."""
     if len(text) > 63 or not re.fullmatch(_LABEL, text):
         raise InvalidRequest(
             f"{what} is {text!r}; it must be at most 63 lower-case letters, digits "
@@ -21,7 +22,11 @@ def dns_label(text: str, what: str) -> str:
 
 
 def object_name(*parts: str) -> str:
-    """The parts joined by dots. What has to be cut or respelled ends in a hash of the whole."""
+    """Join the parts with dots to make an object's name.
+
+    A name that is too long or invalid is shortened and respelled, and ends in a hash of the
+    original so that it stays unique.
+    """
     name = ".".join(parts)
     if len(name) <= _LONGEST and re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", name):
         return name

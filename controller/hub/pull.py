@@ -20,28 +20,32 @@ _HUB_ONLY = {
     "argocd.argoproj.io/skip-reconcile",
     "kubectl.kubernetes.io/last-applied-configuration",
 }
-# The names are those that OCM's status controller looks for.
+# OCM's status controller looks for feedback under these names.
 _FEEDBACK = {"healthStatus": ".status.health.status", "syncStatus": ".status.sync.status"}
 
 
 def build(
     objects: list[Manifest], *, max_bytes: int = MAX_BYTES
 ) -> tuple[list[Manifest], list[Notice]]:
-    """A ManifestWork for each Application that has the pull label."""
+    """Build a ManifestWork for each Application that has the pull label, and any warnings."""
     works: list[Manifest] = []
     notices: list[Notice] = []
     for manifest in objects:
         if _is_pulled(manifest):
             works.append(_work(manifest, max_bytes))
-            notices += _doubts(manifest)
+            notices += _destination_warnings(manifest)
         else:
-            message = f"{_title(manifest)} is left out: it is no Application with the pull label"
+            message = (
+                f"{_describe(manifest)} is left out: it is not an Application with the pull label"
+            )
             notices.append(Notice(code="NotPulled", message=message))
     if not objects:
-        raise EmptyResult("the input holds no Kubernetes objects; from `resolve`, use -o yaml")
+        raise EmptyResult(
+            "the input holds no Kubernetes objects; if it comes from `resolve`, use -o yaml"
+        )
     if not works:
         raise EmptyResult(f'no Argo CD Application in the input has the label {PULL_LABEL}: "true"')
-    _refuse_clashes(works)
+    _refuse_duplicates(works)
     return works, notices
 
 
@@ -56,15 +60,15 @@ def _is_pulled(manifest: Manifest) -> bool:
 def _work(application: Manifest, max_bytes: int) -> Manifest:
     cluster = _annotation(application, _CLUSTER)
     if not cluster:
-        raise InvalidManifest(f"{_title(application)} has the pull label, but no {_CLUSTER}")
+        raise InvalidManifest(f"{_describe(application)} has the pull label, but no {_CLUSTER}")
     name = application["metadata"].get("name")
     if not name:
         raise InvalidManifest(f"an Application for {cluster} has no metadata.name")
     namespace = _own_namespace(application)
-    copy = _copy(application)
+    copy = _managed_copy(application)
     metadata = {
         "name": object_name("application", namespace, name),
-        "namespace": dns_label(cluster, f"{_CLUSTER} of {_title(application)}"),
+        "namespace": dns_label(cluster, f"{_CLUSTER} of {_describe(application)}"),
         "labels": {PULL_LABEL: "true"},
         "annotations": {
             f"{OCM_GROUP}/hub-application-namespace": namespace,
@@ -72,36 +76,36 @@ def _work(application: Manifest, max_bytes: int) -> Manifest:
         },
     }
     work = wrap(metadata, [copy], max_bytes)
-    work["spec"]["manifestConfigs"] = [_config(copy)]
+    work["spec"]["manifestConfigs"] = [_manifest_config(copy)]
     return work
 
 
 def _own_namespace(application: Manifest) -> str:
     namespace = application["metadata"].get("namespace") or "argocd"
-    return dns_label(namespace, f"the namespace of {_title(application)}")
+    return dns_label(namespace, f"the namespace of {_describe(application)}")
 
 
-def _copy(application: Manifest) -> Manifest:
-    """The Application for the managed cluster: no status, and nothing that the hub's server set."""
+def _managed_copy(application: Manifest) -> Manifest:
+    """Copy the Application for the managed cluster, without its status or the hub's metadata."""
     namespace = _annotation(application, _APP_NAMESPACE) or _own_namespace(application)
     metadata = {
         "name": application["metadata"]["name"],
-        "namespace": dns_label(namespace, f"{_APP_NAMESPACE} of {_title(application)}"),
+        "namespace": dns_label(namespace, f"{_APP_NAMESPACE} of {_describe(application)}"),
         "labels": _without(application, "labels", {PULL_LABEL}),
         "annotations": _without(application, "annotations", _HUB_ONLY),
         "finalizers": application["metadata"].get("finalizers"),
     }
     spec = _section(application, "spec")
     if not spec:
-        raise InvalidManifest(f"{_title(application)} has no spec")
+        raise InvalidManifest(f"{_describe(application)} has no spec")
     copy = {
         "apiVersion": application["apiVersion"],
         "kind": "Application",
-        "metadata": _filled(metadata),
+        "metadata": _without_empty(metadata),
         "spec": spec | {"destination": _destination(application)},
         "operation": _section(application, "operation"),
     }
-    return _filled(copy)
+    return _without_empty(copy)
 
 
 def _destination(application: Manifest) -> Manifest:
@@ -110,35 +114,35 @@ def _destination(application: Manifest) -> Manifest:
         given["server"] = "https://kubernetes.default.svc"
     elif not any(given.values()):
         raise InvalidManifest(
-            f"{_title(application)} has an empty destination annotation; fill it in or remove it"
+            f"{_describe(application)} has an empty destination annotation; fill it in or remove it"
         )
-    return _filled(_section(application, "spec", "destination") | given)
+    return _without_empty(_section(application, "spec", "destination") | given)
 
 
-def _config(copy: Manifest) -> Manifest:
+def _manifest_config(copy: Manifest) -> Manifest:
     paths = [{"name": name, "path": path} for name, path in _FEEDBACK.items()]
     applying: Manifest = {"force": True}
     if "operation" in copy:
-        # Argo CD removes it once done; putting it back would sync for ever.
+        # Argo CD removes `operation` when the sync is done. Restoring it would sync forever.
         applying["ignoreFields"] = [{"condition": "OnSpokeChange", "jsonPaths": [".operation"]}]
     return {
         "resourceIdentifier": identifier(copy, "applications"),
         "feedbackRules": [{"type": "JSONPaths", "jsonPaths": paths}],
-        # A plain update would wipe the status, which is no subresource in an Application.
+        # A plain update would wipe the status, because it is not a subresource of an Application.
         "updateStrategy": {"type": "ServerSideApply", "serverSideApply": applying},
     }
 
 
-def _doubts(application: Manifest) -> Iterator[Notice]:
+def _destination_warnings(application: Manifest) -> Iterator[Notice]:
     if all(_annotation(application, key) for key in _DESTINATION.values()):
         yield Notice(
             code="TwoDestinations",
-            message=f"{_title(application)} has both destination-name and destination-server; "
+            message=f"{_describe(application)} has both destination-name and destination-server; "
             "Argo CD takes only one",
         )
 
 
-def _refuse_clashes(works: list[Manifest]) -> None:
+def _refuse_duplicates(works: list[Manifest]) -> None:
     seen: set[tuple[str, str]] = set()
     for work in works:
         cluster, copy = work["metadata"]["namespace"], work["spec"]["workload"]["manifests"][0]
@@ -149,7 +153,7 @@ def _refuse_clashes(works: list[Manifest]) -> None:
         seen |= claims
 
 
-def _title(manifest: Manifest) -> str:
+def _describe(manifest: Manifest) -> str:
     return f"{manifest['kind']} {manifest['metadata'].get('name') or 'with no name'}"
 
 
@@ -158,7 +162,9 @@ def _section(manifest: Manifest, *path: str) -> Manifest:
     for depth, key in enumerate(path, 1):
         found = found.get(key) or {}
         if not isinstance(found, dict):
-            raise InvalidManifest(f"{'.'.join(path[:depth])} of {_title(manifest)} must be a map")
+            raise InvalidManifest(
+                f"{'.'.join(path[:depth])} of {_describe(manifest)} must be a map"
+            )
     return found
 
 
@@ -172,5 +178,5 @@ def _without(application: Manifest, field: str, keys: set[str]) -> Manifest:
     return {key: value for key, value in found.items() if key not in keys}
 
 
-def _filled(fields: dict[str, Any]) -> Manifest:
+def _without_empty(fields: dict[str, Any]) -> Manifest:
     return {key: value for key, value in fields.items() if value}

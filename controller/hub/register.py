@@ -23,7 +23,7 @@ _LABEL = rf"(?P<key>([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?{_LABEL_WORD})=(?P<value>(
 
 
 @dataclass(frozen=True)
-class Login:
+class ClusterAccess:
     """How Argo CD reaches the cluster. `token` and `ca` are the text of their files."""
 
     server: str
@@ -35,7 +35,7 @@ class Login:
 
 @dataclass(frozen=True)
 class Scope:
-    """What Argo CD may do there. No namespaces means all."""
+    """What Argo CD may manage in the cluster. If `namespaces` is empty, it may manage all."""
 
     project: str | None = None
     namespaces: Sequence[str] = ()
@@ -43,7 +43,10 @@ class Scope:
 
 
 def account(name: str, home: str, namespaces: Sequence[str] = ()) -> list[Manifest]:
-    """For the new cluster: a ServiceAccount in `home` that may do all, or all in `namespaces`."""
+    """Build the objects for the new cluster: a ServiceAccount in `home`, its RBAC and its token.
+
+    The account gets full rights in `namespaces`, or in the whole cluster if there are none.
+    """
     metadata = {
         "name": dns_label(name, "--service-account"),
         "namespace": dns_label(home, "--system-namespace"),
@@ -53,7 +56,7 @@ def account(name: str, home: str, namespaces: Sequence[str] = ()) -> list[Manife
         "namespace": home,
         "annotations": {"kubernetes.io/service-account.name": name},
     }
-    places: Sequence[str | None] = _checked(namespaces) or [None]
+    places: Sequence[str | None] = _valid_namespaces(namespaces) or [None]
     return [
         {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata},
         *(grant for place in places for grant in _role_and_binding(name, home, place)),
@@ -62,9 +65,9 @@ def account(name: str, home: str, namespaces: Sequence[str] = ()) -> list[Manife
 
 
 def cluster_secret(
-    name: str, login: Login, scope: Scope, namespace: str, labels: Sequence[str] = ()
+    name: str, access: ClusterAccess, scope: Scope, namespace: str, labels: Sequence[str] = ()
 ) -> Manifest:
-    """For Argo CD's own cluster. `labels` are `key=value`."""
+    """Build the Secret that registers the cluster with Argo CD. Each label is `key=value`."""
     if not name.strip() or not name.isprintable():
         raise InvalidRequest("the cluster's name must be printable text, and not empty")
     if scope.cluster_resources and not scope.namespaces:
@@ -78,13 +81,13 @@ def cluster_secret(
     data = {
         "name": name,
         "project": scope.project or "",
-        "namespaces": ",".join(_checked(scope.namespaces)),
+        "namespaces": ",".join(_valid_namespaces(scope.namespaces)),
         "clusterResources": str(scope.cluster_resources).lower(),
     }
-    if login.server.startswith("arn:"):
-        data |= {"server": _cluster_arn(login), "project": scope.project or "default"}
+    if access.server.startswith("arn:"):
+        data |= {"server": _cluster_arn(access), "project": scope.project or "default"}
     else:
-        data |= {"server": _url(login.server), "config": orjson.dumps(_config(login)).decode()}
+        data |= {"server": _url(access.server), "config": orjson.dumps(_config(access)).decode()}
     return _secret(metadata, "Opaque") | {"stringData": data}
 
 
@@ -92,7 +95,7 @@ def _secret(metadata: Manifest, kind: str) -> Manifest:
     return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": kind}
 
 
-def _checked(namespaces: Sequence[str]) -> list[str]:
+def _valid_namespaces(namespaces: Sequence[str]) -> list[str]:
     return [dns_label(namespace, "--namespace") for namespace in dict.fromkeys(namespaces)]
 
 
@@ -117,15 +120,15 @@ def _label(text: str) -> tuple[str, str]:
     return found["key"], found["value"]
 
 
-def _cluster_arn(login: Login) -> str:
-    if not re.fullmatch(_CLUSTER_ARN, login.server, re.ASCII):
+def _cluster_arn(access: ClusterAccess) -> str:
+    if not re.fullmatch(_CLUSTER_ARN, access.server, re.ASCII):
         raise InvalidRequest("--server must look like arn:aws:eks:REGION:ACCOUNT:cluster/NAME")
-    if login != Login(login.server):
+    if access != ClusterAccess(access.server):
         raise InvalidRequest(
             "a cluster ARN takes no token, CA or --aws-* option: Argo CD as an EKS capability "
             "logs in with the capability's own role"
         )
-    return login.server
+    return access.server
 
 
 def _url(server: str) -> str:
@@ -140,39 +143,39 @@ def _url(server: str) -> str:
     return server.rstrip("/")
 
 
-def _config(login: Login) -> Manifest:
-    if (login.token is None) == (not login.aws_cluster_name):
+def _config(access: ClusterAccess) -> Manifest:
+    if (access.token is None) == (not access.aws_cluster_name):
         raise InvalidRequest("a server URL needs either --token-file or --aws-cluster-name")
-    trust = {} if login.ca is None else {"caData": _ca_data(login.ca)}
+    trust = {} if access.ca is None else {"caData": _ca_data(access.ca)}
     tls = {"tlsClientConfig": {"insecure": False, **trust}}
-    if login.token is None:
-        return {"awsAuthConfig": _aws_auth(login), **tls}
-    if login.aws_role_arn:
+    if access.token is None:
+        return {"awsAuthConfig": _aws_auth(access), **tls}
+    if access.aws_role_arn:
         raise InvalidRequest("--aws-role-arn goes with --aws-cluster-name, not with a token")
-    return {"bearerToken": _token(login.token), **tls}
+    return {"bearerToken": _token(access.token), **tls}
 
 
-def _aws_auth(login: Login) -> Manifest:
-    if login.aws_role_arn and not re.fullmatch(_ROLE_ARN, login.aws_role_arn):
+def _aws_auth(access: ClusterAccess) -> Manifest:
+    if access.aws_role_arn and not re.fullmatch(_ROLE_ARN, access.aws_role_arn):
         raise InvalidRequest("--aws-role-arn must look like arn:aws:iam::ACCOUNT:role/NAME")
-    if not re.fullmatch("[!-~]+", login.aws_cluster_name or ""):
+    if not re.fullmatch("[!-~]+", access.aws_cluster_name or ""):
         raise InvalidRequest("--aws-cluster-name must be the cluster's name in EKS")
-    role = {"roleARN": login.aws_role_arn} if login.aws_role_arn else {}
-    return {"clusterName": login.aws_cluster_name, **role}
+    role = {"roleARN": access.aws_role_arn} if access.aws_role_arn else {}
+    return {"clusterName": access.aws_cluster_name, **role}
 
 
 def _token(text: str) -> str:
     token = text.strip()
     if not re.fullmatch("[!-~]+", token):
         raise InvalidRequest("--token-file must hold one token and nothing else")
-    # Every JWT begins with eyJ, and this is the base64 of that.
+    # Every JWT begins with `eyJ`, whose base64 is `ZXlK`.
     if token.startswith("ZXlK"):
-        raise InvalidRequest("the token is still in a Secret's base64; decode it with `base64 -d`")
+        raise InvalidRequest("the token is still base64-encoded; decode it with `base64 -d`")
     return token
 
 
 def _ca_data(text: str) -> str:
-    """Only the certificates, so that a key in the same file goes nowhere."""
+    """Encode only the file's certificates, so that a private key in it is never copied."""
     bundle = "".join(f"{block}\n" for block in re.findall(_CERTIFICATE, text, re.ASCII))
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=bundle)

@@ -1,43 +1,63 @@
-"""The stored record of what a Subscription put into the cluster.
+"""The inventory: the record of what one Subscription has put into the cluster.
 
-Every later release must open what this one writes. A field may be added if a reader can ignore
-it; any other change needs a new `FORMAT`, and a reader for the old one.
+Pruning needs to know what an earlier answer held. Searching the cluster for it would mean listing
+every kind, and trusting marks that anyone can set. So the inventory lists each object by id. It
+also holds what a restart must not forget: the digest that is rolled out, the installed Helm
+releases, and the hooks that an unfinished rollout has run. It holds no manifests and no values.
+
+These models are a stored format, which every later release must be able to read. A field may be
+added if an older reader can ignore it. Any other change, including one to how fingerprints or slots
+are hashed, needs a new `FORMAT` and a reader for the old one.
 """
 
 import secrets
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AwareDatetime, Field
 
-from controller.kube.kinds import ObjectId
-from fetcher.models import Hook, Resource, WireModel
+from controller.kube.kinds import SUBSCRIPTION, ObjectId
+from controller.objects import DELETE_RESOURCES, MANUAL_REFRESH, annotations_of, labels_of
+from fetcher.formats.objects import OCM_GROUP, PAUSE_LABEL, json_digest
+from fetcher.models import Hook, Manifest, Resource, WireModel
 
 FORMAT = 1
 
 
-class Entry(WireModel):
+class InventoryEntry(WireModel):
+    """One object that the Subscription has applied, or is about to apply."""
+
     id: Annotated[str, Field(pattern=r"^[^/]*/[^/]+/[^/]*/")]
     prune: bool = True
     sensitive: bool = False
     hook: bool = False
     release: str | None = None
     slot: str | None = None
-    """Stands for the name, where each render gives another."""
+    """Identifies the object across renders, if each render gives it another name."""
     grants: list[str] = Field(default_factory=list)
-    """For a Subscription delivered with clusterAdmin: the fingerprints that inherit it."""
+    """If the object is a Subscription, the fingerprints with which it inherits clusterAdmin."""
 
     @property
     def target(self) -> ObjectId:
         return ObjectId.parse(self.id)
 
+    def with_grants_of(self, earlier: "InventoryEntry | None") -> "InventoryEntry":
+        """This entry, with the fingerprints of the one that it replaces added.
+
+        Until the new form of a delivered Subscription is applied, the cluster has the earlier
+        form, which must keep clusterAdmin meanwhile.
+        """
+        if earlier is None or not self.grants:
+            return self
+        return self.model_copy(update={"grants": sorted({*self.grants, *earlier.grants})})
+
 
 class Progress(WireModel):
-    """Work that has begun, so that a retry or a restart repeats no hook."""
+    """How far an unfinished rollout or uninstall has come, so that a retry repeats no hook."""
 
     goal: str
-    """A digest, or `deletion`."""
+    """The digest that is being rolled out, or `deletion`."""
     run: str = Field(default_factory=lambda: secrets.token_hex(8))
-    """Marks the hook objects created for this goal."""
+    """A random id, which marks the hook objects that were created for this goal."""
     hooks_done: list[str] = Field(default_factory=list)
     applied: bool = False
 
@@ -46,39 +66,96 @@ class Inventory(WireModel):
     format: int
     subscription: str
     digest: str | None = None
-    """That of the last answer that was rolled out to its end."""
+    """The digest of the last answer that was rolled out completely."""
     is_upgrade: bool = False
-    """The `isUpgrade` that gave this digest."""
+    """The value of `isUpgrade` in the request that produced this digest."""
     observed_at: AwareDatetime | None = None
+    """When the source was looked up for the latest rollout. It is sent as `notBefore`."""
     releases: list[str] = Field(default_factory=list)
     """The Helm releases that are installed."""
     adopted: list[str] = Field(default_factory=list)
-    """Those of them that were found running, until their first rollout ends."""
+    """The releases that were found running, and whose first rollout has not finished."""
     progress: Progress | None = None
-    entries: list[Entry] = Field(default_factory=list)
-    """In the order of applying."""
+    entries: list[InventoryEntry] = Field(default_factory=list)
+    """The objects, in the order in which they are applied."""
 
-    def pursue(self, goal: str) -> Progress:
+    def progress_for(self, goal: str) -> Progress:
+        """The progress towards this goal. Progress towards any other goal is discarded."""
         if self.progress is None or self.progress.goal != goal:
             self.progress = Progress(goal=goal)
         return self.progress
 
-    def entry(self, id: str) -> Entry | None:
+    def entry(self, id: str) -> InventoryEntry | None:
         return next((entry for entry in self.entries if entry.id == id), None)
 
-    def forget(self, ids: set[str]) -> None:
+    def remove(self, ids: set[str]) -> None:
         self.entries = [entry for entry in self.entries if entry.id not in ids]
+
+    def put_first(self, entries: list[InventoryEntry]) -> None:
+        """Put these entries at the front, replacing any with the same ids."""
+        self.remove({entry.id for entry in entries})
+        self.entries[:0] = entries
 
 
 class DeleteHooks(WireModel):
-    """Kept in the cluster, so that deletion needs neither the service nor the source."""
+    """Charts' delete hooks, stored so that an uninstall needs neither service nor source."""
 
     format: int
     cluster_admin: bool
-    """False: a tenant chose them, so they never run with more than a tenant's rights."""
+    """Whether the Subscription had clusterAdmin then. A tenant's hooks never run with it."""
     hooks: list[Hook]
 
 
+def entry_for(resource: Resource, slot: str | None, cluster_admin: bool) -> InventoryEntry:
+    """Build the entry for a resource or hook of an answer."""
+    inherits = cluster_admin and ObjectId.parse(resource.id).is_a(SUBSCRIPTION)
+    return InventoryEntry(
+        id=resource.id,
+        prune=resource.prune,
+        sensitive=resource.sensitive,
+        hook=isinstance(resource, Hook),
+        release=release_of(resource),
+        slot=slot,
+        grants=[fingerprint(resource.manifest)] if inherits else [],
+    )
+
+
 def release_of(resource: Resource) -> str | None:
+    """The resource's Helm release as `namespace/name`, or None if it is not from a chart."""
     release = resource.release
     return f"{release.namespace}/{release.name}" if release else None
+
+
+def fingerprint(manifest: Manifest) -> str:
+    """Hash everything in a Subscription that decides what it delivers.
+
+    That includes its labels, because the delivered objects inherit them.
+    """
+    labels = {
+        name: value
+        for name, value in labels_of(manifest).items()
+        if name not in (PAUSE_LABEL, DELETE_RESOURCES)
+    }
+    annotations = {
+        name: value
+        for name, value in annotations_of(manifest).items()
+        if name.startswith(f"{OCM_GROUP}/") and name != MANUAL_REFRESH
+    }
+    return json_digest([_as_stored(manifest.get("spec")), labels, annotations])
+
+
+def _as_stored(value: Any, keep_nulls: bool = False) -> Any:
+    """Normalize a spec as the API server does, so that storing it keeps its fingerprint.
+
+    The server writes 1.0 as 1, and drops nulls except in an override's free-form value.
+    """
+    if isinstance(value, dict):
+        return {
+            key: _as_stored(item, keep_nulls or key == "value")
+            for key, item in value.items()
+            if item is not None or keep_nulls or key == "value"
+        }
+    if isinstance(value, list):
+        return [_as_stored(item, keep_nulls) for item in value]
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 1 << 63
+    return int(value) if is_whole else value

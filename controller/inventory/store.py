@@ -1,7 +1,13 @@
-"""Keeps a Subscription's inventory in a ConfigMap, and its delete hooks in a Secret.
+"""Stores a Subscription's inventory in a ConfigMap, and its delete hooks in a Secret.
 
-Both live in the reconciler's own namespace: out of tenants' reach, and still there when the
-Subscription's namespace is being deleted.
+Both are in the reconciler's state namespace. There tenants cannot edit them, and they outlast the
+deletion of the Subscription's own namespace. The hooks need a Secret because they are whole
+manifests, which may have been rendered with secret values.
+
+Each pass reads the inventory anew. A save is skipped if nothing changed, and carries the
+resourceVersion that was read, so it never overwrites another writer. A large inventory is gzipped
+to fit into a ConfigMap. A record that is damaged, or that a later release wrote in a newer format,
+fails the pass: treating it as empty would orphan every object that it lists.
 """
 
 import base64
@@ -14,11 +20,10 @@ from typing import Self, TypeVar
 
 import orjson
 
-from controller.errors import Failure
+from controller.errors import InventoryDamaged, InventoryNotSaved, InventoryTooNew
 from controller.inventory.model import FORMAT, DeleteHooks, Inventory
-from controller.kube.api import ApiError, ignoring
+from controller.kube.api import Api, ApiError, ignoring
 from controller.kube.kinds import CONFIG_MAP, NAMESPACE, SECRET, Kind
-from controller.runtime.context import Shared
 from fetcher.formats.objects import OCM_GROUP
 from fetcher.models import Hook, Manifest
 
@@ -27,27 +32,30 @@ Record = TypeVar("Record", Inventory, DeleteHooks)
 _MAX_PLAIN_BYTES = 256 << 10
 
 
-class Ledger:
-    def __init__(self, shared: Shared, subscription: str) -> None:
-        self._api, self._namespace = shared.api, shared.options.state_namespace
+class InventoryStore:
+    """One Subscription's stored records. Callers change `inventory`, and then call `save`."""
+
+    def __init__(self, api: Api, namespace: str, subscription: str) -> None:
+        self._api, self._namespace = api, namespace
         self._name = f"inventory-{hashlib.sha256(subscription.encode()).hexdigest()[:32]}"
         self.inventory = Inventory(format=FORMAT, subscription=subscription)
         self._saved, self._version = "", None
 
     @classmethod
-    async def open(cls, shared: Shared, subscription: str) -> Self:
-        ledger = cls(shared, subscription)
-        if stored := await shared.api.find(ledger._path(CONFIG_MAP)):
-            with ledger._reading(CONFIG_MAP):
+    async def open(cls, api: Api, namespace: str, subscription: str) -> Self:
+        """Read the inventory of `subscription` from `namespace`, or start an empty one."""
+        store = cls(api, namespace, subscription)
+        if stored := await api.find(store._path(CONFIG_MAP)):
+            with store._reading(CONFIG_MAP):
                 plain = (stored.get("data") or {}).get("inventory.json")
                 content = plain or _unpack(stored["binaryData"]["inventory.json.gz"])
-                ledger.inventory = ledger._parse(Inventory, content)
-            ledger._saved = _dump(ledger.inventory)
-            ledger._version = stored["metadata"]["resourceVersion"]
-        return ledger
+                store.inventory = store._parse(Inventory, content)
+            store._saved = _dump(store.inventory)
+            store._version = stored["metadata"]["resourceVersion"]
+        return store
 
     async def save(self) -> None:
-        """Fails if somebody else wrote the inventory since it was read."""
+        """Write the inventory if it changed. Fails if somebody else wrote it since it was read."""
         if (text := _dump(self.inventory)) == self._saved:
             return
         if len(text) <= _MAX_PLAIN_BYTES:
@@ -58,7 +66,8 @@ class Ledger:
             stored = await (self._update(manifest) if self._version else self._create(manifest))
         self._saved, self._version = text, stored["metadata"]["resourceVersion"]
 
-    async def delete_hooks(self, cluster_admin: bool) -> list[Hook]:
+    async def load_delete_hooks(self, cluster_admin: bool) -> list[Hook]:
+        """Read the delete hooks. Those that a tenant stored are withheld from clusterAdmin."""
         if not (stored := await self._api.find(self._path(SECRET))):
             return []
         with self._reading(SECRET):
@@ -74,7 +83,8 @@ class Ledger:
             else:
                 await self._api.delete(self._path(SECRET))
 
-    async def discard(self) -> None:
+    async def delete(self) -> None:
+        """Delete the stored hooks and the inventory."""
         for kind in (SECRET, CONFIG_MAP):
             await self._api.delete(self._path(kind))
 
@@ -104,8 +114,7 @@ class Ledger:
     def _parse(self, model: type[Record], content: str | bytes) -> Record:
         record = orjson.loads(content)
         if record["format"] > FORMAT:
-            raise Failure(
-                "InventoryTooNew",
+            raise InventoryTooNew(
                 f"{self._namespace}/{self._name} has format {record['format']}, and this release "
                 f"reads up to {FORMAT}. Nothing was touched; run a later channel-fetcher",
             )
@@ -116,8 +125,7 @@ class Ledger:
         try:
             yield
         except (KeyError, TypeError, ValueError, OSError, EOFError, zlib.error):
-            raise Failure(
-                "InventoryDamaged",
+            raise InventoryDamaged(
                 f"{kind.name} {self._namespace}/{self._name} cannot be read. Restore it, or delete "
                 "it to go on without what it recorded",
             ) from None
@@ -129,7 +137,7 @@ class Ledger:
         except ApiError as error:
             cause = f"{error} {error.reason}" if kind is SECRET else error.text
             where = f"{kind.name} {self._namespace}/{self._name}"
-            raise Failure("InventoryNotSaved", f"cannot write {where}: {cause}") from None
+            raise InventoryNotSaved(f"cannot write {where}: {cause}") from None
 
 
 def _dump(inventory: Inventory) -> str:

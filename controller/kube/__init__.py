@@ -1,1 +1,1 @@
-"""Kubernetes' API, on objects of any kind. Nothing here knows of Subscriptions."""
+"""A client for the Kubernetes API that handles objects of any kind as plain dicts."""

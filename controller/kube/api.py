@@ -1,7 +1,8 @@
-"""Calls to the API server.
+"""Sends requests to the API server.
 
-lightkube supplies the connection's trust and login. Its typed client is not used: it can neither
-impersonate for one call nor watch metadata alone, and it drops fields that its models lack.
+lightkube supplies only the TLS settings and the credentials. Its typed client is not used, because
+it can neither impersonate for one call nor watch metadata alone, and it drops fields that its
+models lack.
 """
 
 import asyncio
@@ -13,13 +14,13 @@ import httpx2
 import orjson
 from lightkube import ConfigError
 
-from controller.errors import Unreachable
-from controller.kube.pool import Lanes
+from controller.errors import ClusterUnreachable
+from controller.kube.pool import ConnectionPool
 from fetcher.models import Manifest
 
 JSON = "application/json"
 _MANAGER = "channel-fetcher"
-_CALLS_AT_ONCE = 16
+_MAX_CONCURRENT_CALLS = 16
 _SLOW_SECONDS = 1
 _CALL_SECONDS = 75
 _WATCH_SECONDS = 300
@@ -27,7 +28,7 @@ _THROTTLED_TRIES = 10
 
 
 class ApiError(Exception):
-    """The server's Status. Its text may quote the object, so `str` gives only the code."""
+    """An error Status from the API server. `text` may quote a secret, so `str` omits it."""
 
     def __init__(self, code: int, status: Manifest) -> None:
         super().__init__(f"HTTP {code}")
@@ -39,18 +40,24 @@ class ApiError(Exception):
 
 @dataclass(frozen=True)
 class Api:
-    lanes: Lanes
-    user: str | None = None
-    """Whom it impersonates."""
-    turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_CALLS_AT_ONCE))
+    """Calls the API server by path. Raises ApiError if refused, and ClusterUnreachable if down."""
 
-    def acting_as(self, user: str | None) -> "Api":
+    pool: ConnectionPool
+    user: str | None = None
+    """The user to impersonate, if any."""
+    limiter: asyncio.Semaphore = field(
+        default_factory=lambda: asyncio.Semaphore(_MAX_CONCURRENT_CALLS)
+    )
+
+    def impersonating(self, user: str | None) -> "Api":
+        """A client that acts as `user`, and shares this one's connections and limiter."""
         return replace(self, user=user)
 
     async def get(self, path: str, accept: str = JSON, **params: str) -> Manifest:
         return await self._call("GET", path, None, {"Accept": accept}, params)
 
     async def find(self, path: str) -> Manifest | None:
+        """Get an object, or None if it does not exist."""
         with ignoring(404):
             return await self.get(path)
         return None
@@ -62,16 +69,19 @@ class Api:
         return await self._write("PUT", path, manifest, JSON)
 
     async def merge(self, path: str, patch: Manifest, manager: str = _MANAGER) -> Manifest:
+        """Send a JSON merge patch."""
         content_type = "application/merge-patch+json"
         return await self._write("PATCH", path, patch, content_type, fieldManager=manager)
 
     async def apply(self, path: str, manifest: Manifest, manager: str = _MANAGER) -> Manifest:
+        """Apply on the server side, taking any conflicting field from its manager."""
         content_type = "application/apply-patch+yaml"
         params = {"fieldManager": manager, "force": "true"}
         return await self._write("PATCH", path, manifest, content_type, **params)
 
     async def delete(self, path: str, **preconditions: str) -> None:
-        # A Job's default is to orphan its pods.
+        """Delete an object, if it exists."""
+        # Without this policy, deleting a Job would orphan its pods.
         options = {"propagationPolicy": "Background", "preconditions": preconditions}
         with ignoring(404):
             await self._call("DELETE", path, options, {"Content-Type": JSON}, {})
@@ -79,15 +89,15 @@ class Api:
     async def watch(
         self, collection: str, version: str, accept: str = JSON, **params: str
     ) -> AsyncGenerator[Manifest]:
-        """The events after a resourceVersion, until the server ends the watch."""
+        """Yield the events after a resourceVersion, until the server ends the watch."""
         params |= {"watch": "1", "resourceVersion": version, "timeoutSeconds": str(_WATCH_SECONDS)}
-        headers, patience = {"Accept": accept}, httpx2.Timeout(30, read=_WATCH_SECONDS + 30)
+        headers, timeout = {"Accept": accept}, httpx2.Timeout(30, read=_WATCH_SECONDS + 30)
         async with (
-            self._lane() as client,
-            client.stream("GET", collection, params=params, headers=headers, timeout=patience) as r,
+            self._connection() as client,
+            client.stream("GET", collection, params=params, headers=headers, timeout=timeout) as r,
         ):
             if r.status_code != 200:
-                raise _refusal(r.status_code, await r.aread())
+                raise _api_error(r.status_code, await r.aread())
             # `aiter_lines` would also split at U+0085, which JSON strings may hold.
             rest = b""
             async for chunk in r.aiter_bytes():
@@ -115,7 +125,7 @@ class Api:
         if self.user:
             headers["Impersonate-User"] = self.user
         for _ in range(_THROTTLED_TRIES):
-            async with self._turn(), self._lane() as client:
+            async with self._limit_concurrency(), self._connection() as client:
                 response = await client.request(
                     method,
                     path,
@@ -128,15 +138,18 @@ class Api:
                 break
             await asyncio.sleep(1)
         if not response.is_success:
-            raise _refusal(response.status_code, response.content)
+            raise _api_error(response.status_code, response.content)
         answer: Manifest = orjson.loads(response.content)
         return answer
 
     @asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
-        """Bounds the calls in flight. A slow one, say behind a dead webhook, stops counting."""
-        await self.turns.acquire()
-        held = [self.turns]
+    async def _limit_concurrency(self) -> AsyncIterator[None]:
+        """Limit the number of calls in flight.
+
+        A slow call stops counting, so that calls stuck on a dead webhook do not block all others.
+        """
+        await self.limiter.acquire()
+        held = [self.limiter]
 
         def release() -> None:
             if held:
@@ -150,17 +163,18 @@ class Api:
             release()
 
     @asynccontextmanager
-    async def _lane(self) -> AsyncIterator[httpx2.AsyncClient]:
+    async def _connection(self) -> AsyncIterator[httpx2.AsyncClient]:
         try:
-            async with self.lanes.take() as client:
+            async with self.pool.acquire() as client:
                 yield client
         except (httpx2.HTTPError, OSError, ConfigError) as error:
             cause = str(error) or type(error).__name__
-            raise Unreachable(f"no answer from the API server: {cause}") from error
+            raise ClusterUnreachable(f"no answer from the API server: {cause}") from error
 
 
 @contextmanager
 def ignoring(*codes: int) -> Iterator[None]:
+    """Suppress an ApiError that has one of these HTTP status codes."""
     try:
         yield
     except ApiError as error:
@@ -169,7 +183,10 @@ def ignoring(*codes: int) -> Iterator[None]:
 
 
 def _encode(body: Manifest) -> bytes:
-    """JSON that is YAML too: an apply is read as YAML, which folds or refuses some characters."""
+    """Encode as JSON, escaping the characters that YAML would fold or refuse.
+
+    The API server parses the body of an apply as YAML.
+    """
     content = orjson.dumps(body)
     if content.isascii() and b"\x7f" not in content:
         return content
@@ -177,7 +194,7 @@ def _encode(body: Manifest) -> bytes:
     return content.decode().translate({code: f"\\u{code:04x}" for code in unsafe}).encode()
 
 
-def _refusal(code: int, body: bytes) -> ApiError:
+def _api_error(code: int, body: bytes) -> ApiError:
     with suppress(orjson.JSONDecodeError):
         if isinstance(status := orjson.loads(body), dict):
             return ApiError(code, status)

@@ -4,44 +4,52 @@ import asyncio
 from contextlib import aclosing
 from enum import Enum
 
-from controller.errors import Unreachable
+from controller.errors import ClusterUnreachable
 from controller.kube.api import Api, ApiError
 from controller.kube.kinds import Kind
 from fetcher.models import Manifest
 
 
-class Outcome(Enum):
+class Completion(Enum):
+    """How a Job or Pod ended. The values are used in messages."""
+
     SUCCEEDED = "succeeded"
     FAILED = "failed"
-    VANISHED = "was deleted before it finished"
+    DELETED = "was deleted before it finished"
 
 
-def outcome_of(live: Manifest) -> Outcome | None:
+def completion_of(live: Manifest) -> Completion | None:
+    """How the Job or Pod ended, or None if it has not ended."""
     status = live.get("status") or {}
     true = {item["type"] for item in status.get("conditions") or [] if item["status"] == "True"}
     if "Failed" in true or status.get("phase") == "Failed":
-        return Outcome.FAILED
-    return Outcome.SUCCEEDED if "Complete" in true or status.get("phase") == "Succeeded" else None
+        return Completion.FAILED
+    return (
+        Completion.SUCCEEDED if "Complete" in true or status.get("phase") == "Succeeded" else None
+    )
 
 
-async def await_outcome(api: Api, kind: Kind, live: Manifest) -> Outcome:
-    """A watch, because polling would miss an object that is deleted as soon as it ends."""
+async def await_completion(api: Api, kind: Kind, live: Manifest) -> Completion:
+    """Watch the object until it ends. Polling would miss one that is deleted as soon as it ends."""
     metadata = live["metadata"]
-    collection, only = kind.collection(metadata["namespace"]), f"metadata.name={metadata['name']}"
-    position = metadata["resourceVersion"]
-    while not (outcome := outcome_of(live)):
+    collection, selector = (
+        kind.collection(metadata["namespace"]),
+        f"metadata.name={metadata['name']}",
+    )
+    version = metadata["resourceVersion"]
+    while not (completion := completion_of(live)):
         try:
-            async with aclosing(api.watch(collection, position, fieldSelector=only)) as events:
+            async with aclosing(api.watch(collection, version, fieldSelector=selector)) as events:
                 async for event in events:
-                    live, position = event["object"], event["object"]["metadata"]["resourceVersion"]
-                    if event["type"] == "DELETED" or outcome_of(live):
-                        return outcome_of(live) or Outcome.VANISHED
-        except Unreachable:
+                    live, version = event["object"], event["object"]["metadata"]["resourceVersion"]
+                    if event["type"] == "DELETED" or completion_of(live):
+                        return completion_of(live) or Completion.DELETED
+        except ClusterUnreachable:
             await asyncio.sleep(1)
-        except ApiError:  # 410 above all: the events since `position` are lost.
+        except ApiError:  # Usually 410 Gone: the events since `version` are lost.
             await asyncio.sleep(1)
-            found = await api.get(collection, fieldSelector=only)
+            found = await api.get(collection, fieldSelector=selector)
             if [item["metadata"]["uid"] for item in found["items"]] != [metadata["uid"]]:
-                return Outcome.VANISHED
-            live, position = found["items"][0], found["metadata"]["resourceVersion"]
-    return outcome
+                return Completion.DELETED
+            live, version = found["items"][0], found["metadata"]["resourceVersion"]
+    return completion

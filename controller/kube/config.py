@@ -1,4 +1,4 @@
-"""Finds the cluster and the credentials for it."""
+"""Finds the API server's address and the credentials for it."""
 
 import os
 from pathlib import Path
@@ -9,20 +9,21 @@ from lightkube import ConfigError, KubeConfig, SingleConfig
 from lightkube.config.client_adapter import user_auth, verify_cluster
 from lightkube.config.models import User
 
-from controller.kube.pool import Lanes
+from controller.kube.pool import ConnectionPool
 from fetcher.errors import InvalidRequest
 
 
-def connect(kubeconfig: Path | None, context: str | None) -> Lanes:
+def connect(kubeconfig: Path | None, context: str | None) -> ConnectionPool:
+    """Build the connection pool for the cluster that the kubeconfig or the pod's account names."""
     try:
         config = _select(kubeconfig, context)
         user = config.user or User()
         trust = verify_cluster(config.cluster, user, config.abs_file)
-        return Lanes(base_url=config.cluster.server, verify=trust, auth=user_auth(user))
+        return ConnectionPool(base_url=config.cluster.server, verify=trust, auth=user_auth(user))
     except (ConfigError, OSError) as error:
         raise InvalidRequest(f"cannot use the kubeconfig: {error}; see --kubeconfig") from error
     except (yaml.YAMLError, msgspec.MsgspecError, AttributeError, KeyError, TypeError, ValueError):
-        # The parsers' messages quote the file, which holds credentials.
+        # The parser's message is left out: it quotes the file, which holds credentials.
         raise InvalidRequest("the kubeconfig is malformed; try `kubectl config view`") from None
 
 

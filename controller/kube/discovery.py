@@ -1,11 +1,11 @@
-"""Which kinds the cluster serves."""
+"""Caches which kinds the cluster serves, from the API server's aggregated discovery."""
 
 import asyncio
 import math
 import time
 from collections.abc import Iterator
 
-from controller.errors import Failure
+from controller.errors import ApiUnavailable, ClusterTooOld
 from controller.kube.api import JSON, Api
 from controller.kube.kinds import Kind
 from fetcher.models import Cluster, Manifest
@@ -24,39 +24,41 @@ class Discovery:
         self._cluster = Cluster(name=cluster_name)
         self._versions: dict[str, list[Kind]] = {}
         self._kinds: dict[tuple[str, str], list[Kind]] = {}
-        self._silent_groups: set[str] = set()
+        self._stale_groups: set[str] = set()
         self._read_at = self._settled_at = -math.inf
         self._reading = asyncio.Lock()
 
-    def outdate(self) -> None:
-        """A CRD changed; discovery shows that a moment later."""
+    def invalidate(self) -> None:
+        """Note that a CRD changed. Discovery lags, so the cache stays invalid for a moment."""
         self._settled_at = time.monotonic() + _SETTLE_SECONDS
 
     async def cluster(self) -> Cluster:
+        """Describe the cluster for a request to the service, refreshing the cache if it is old."""
         if self._read_at < max(self._settled_at, time.monotonic() - _MAX_AGE_SECONDS):
             await self.refresh()
         return self._cluster
 
     def known(self, group: str, name: str) -> list[Kind]:
-        """The kind in each version, the preferred one first, as last read."""
+        """The kind in each served version, preferred version first, from the cache alone."""
         return self._kinds.get((group, name), [])
 
     async def exact(self, api_version: str, name: str) -> Kind | None:
+        """The kind in this version, or None if it is not served even after a refresh."""
         if not self._exact(api_version, name):
             await self.refresh()
         return self._exact(api_version, name)
 
     async def preferred(self, group: str, name: str) -> Kind | None:
-        """None only if the kind surely has no objects."""
+        """The kind in its preferred version, or None if it is certain that it is not served."""
         await self.cluster()
         if not self.known(group, name):
             await self.refresh()
-        if not self.known(group, name) and group in self._silent_groups:
-            raise Failure("ApiUnavailable", f"the API group {group} does not answer")
+        if not self.known(group, name) and group in self._stale_groups:
+            raise ApiUnavailable(f"the API group {group} does not answer")
         return next(iter(self.known(group, name)), None)
 
     async def refresh(self) -> None:
-        """Callers that wait together share one reading."""
+        """Read discovery again. Callers that are waiting at the same time share one read."""
         asked_at = time.monotonic()
         async with self._reading:
             if self._read_at < asked_at:
@@ -71,7 +73,7 @@ class Discovery:
         version = await self._api.get("/version")
         lists = [await self._api.get(root, _AGGREGATED) for root in ("/api", "/apis")]
         if any("items" not in found for found in lists):
-            raise Failure("ClusterTooOld", "the reconciler needs Kubernetes 1.27 or later")
+            raise ClusterTooOld("the reconciler needs Kubernetes 1.27 or later")
         self._index([group for found in lists for group in found["items"]])
         kinds = [kind for served in self._versions.values() for kind in served]
         self._cluster = Cluster(
@@ -84,15 +86,15 @@ class Discovery:
         )
 
     def _index(self, groups: list[Manifest]) -> None:
-        before, self._versions, self._kinds, self._silent_groups = self._versions, {}, {}, set()
+        before, self._versions, self._kinds, self._stale_groups = self._versions, {}, {}, set()
         for group in groups:
             name = group["metadata"].get("name", "")
             for version in group.get("versions") or []:
                 api_version = f"{name}/{version['version']}".removeprefix("/")
                 kinds = list(_kinds_in(api_version, version))
                 if version.get("freshness") == "Stale":
-                    # A chart must not drop objects because an aggregated API is down.
-                    self._silent_groups.add(name)
+                    # An aggregated API is down. Keep its kinds, or charts would drop objects.
+                    self._stale_groups.add(name)
                     kinds = kinds or before.get(api_version, [])
                 self._versions[api_version] = kinds
                 for kind in kinds:

@@ -1,7 +1,7 @@
-"""Who manages which fields of an object.
+"""Reads and rewrites an object's `managedFields`.
 
 Server-side apply removes a field only if nobody else manages it. So an object that another tool
-deployed keeps that tool's fields for good, unless they are handed over first.
+deployed keeps that tool's fields forever, unless they are transferred first.
 """
 
 from collections.abc import Collection
@@ -10,10 +10,12 @@ from fetcher.models import Manifest
 
 
 def managers(live: Manifest) -> set[str]:
+    """The object's field managers, except those of subresources such as `status`."""
     return {entry["manager"] for entry in _entries(live)}
 
 
 def managers_of_annotation(live: Manifest, name: str) -> set[str]:
+    """The field managers that set this annotation."""
     return {
         entry["manager"]
         for entry in _entries(live)
@@ -21,17 +23,17 @@ def managers_of_annotation(live: Manifest, name: str) -> set[str]:
     }
 
 
-def handover(live: Manifest, givers: Collection[str], taker: str) -> Manifest:
-    """A merge patch after which `taker` has applied all that the givers manage."""
-    moved = [entry for entry in _entries(live) if entry["manager"] in {*givers, taker}]
+def transfer_patch(live: Manifest, previous: Collection[str], manager: str) -> Manifest:
+    """Build a merge patch that moves all fields of the `previous` managers to `manager`."""
+    moved = [entry for entry in _entries(live) if entry["manager"] in {*previous, manager}]
     fields: Manifest = {}
     for entry in moved:
-        _unite(fields, entry.get("fieldsV1", {}))
-    # Dropping another controller's finalizer would skip its cleaning up.
+        _merge_into(fields, entry.get("fieldsV1", {}))
+    # Finalizers are not taken: the next apply would drop them, and skip their cleanup.
     fields.get("f:metadata", {}).pop("f:finalizers", None)
     if live["kind"] == "Secret" and "f:stringData" in fields:
-        _unite(fields, {"f:data": fields.pop("f:stringData")})
-    taken = moved[0] | {"manager": taker, "operation": "Apply", "fieldsV1": fields}
+        _merge_into(fields, {"f:data": fields.pop("f:stringData")})
+    taken = moved[0] | {"manager": manager, "operation": "Apply", "fieldsV1": fields}
     others = [entry for entry in live["metadata"]["managedFields"] if entry not in moved]
     version = live["metadata"]["resourceVersion"]
     return {"metadata": {"resourceVersion": version, "managedFields": [*others, taken]}}
@@ -42,6 +44,6 @@ def _entries(live: Manifest) -> list[Manifest]:
     return [entry for entry in entries if "manager" in entry and not entry.get("subresource")]
 
 
-def _unite(fields: Manifest, more: Manifest) -> None:
+def _merge_into(fields: Manifest, more: Manifest) -> None:
     for name, below in more.items():
-        _unite(fields.setdefault(name, {}), below)
+        _merge_into(fields.setdefault(name, {}), below)

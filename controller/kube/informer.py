@@ -1,4 +1,14 @@
-"""A copy of all objects of one kind, kept current by a watch."""
+"""An in-memory copy of all objects of one kind, kept current by a watch.
+
+The informer lists the objects once, and then watches from the list's resourceVersion. If the
+connection breaks, it resumes from the last version that it saw, with a growing delay. If the API
+server refuses the watch, events may have been lost. It then lists again and reports the differences
+from its cache, so that no change or deletion is missed.
+
+For Secrets, ConfigMaps and CRDs a controller needs to know only that one changed. With
+`versions_only` the informer asks for metadata alone and keeps just the resourceVersions, so the
+cluster's Secrets are not held in memory.
+"""
 
 import asyncio
 import random
@@ -7,33 +17,32 @@ from contextlib import aclosing
 
 import structlog
 
-from controller.errors import Unreachable
+from controller.errors import ClusterUnreachable
 from controller.kube.api import JSON, Api, ApiError
 from controller.kube.kinds import Kind
+from controller.objects import Key
 from fetcher.models import Manifest
 
 log = structlog.get_logger()
 
-Key = tuple[str, str]
-"""Namespace and name."""
-
 _METADATA = f"{JSON};g=meta.k8s.io;v=v1;as=PartialObjectMetadata"
-_MAX_PAUSE_SECONDS = 15
+_MAX_DELAY_SECONDS = 15
 
 
-class Mirror:
-    """With `versions_only`, no content is fetched or kept: it only tells that an object changed."""
+class Informer:
+    """Caches one kind in `objects`. With `versions_only`, it only reports changes."""
 
     def __init__(self, api: Api, kind: Kind, *, versions_only: bool = False) -> None:
         self.kind = kind
         self.objects: dict[Key, Manifest] = {}
         self._api, self._versions_only = api, versions_only
         self._versions: dict[Key, str] = {}
-        self._position = ""
+        self._resume_version = ""
         self.on_change: Callable[[Kind, Key, str], None] = lambda kind, key, version: None
-        """Gets the new resourceVersion, which is empty for a deletion."""
+        """Called for each change with the new resourceVersion, which is empty for a deletion."""
 
     async def load(self) -> None:
+        """List all objects, and report each one that differs from the cache."""
         accept = f"{_METADATA}List" if self._versions_only else JSON
         params = {"limit": "500"}
         found: dict[Key, Manifest] = {}
@@ -44,34 +53,37 @@ class Mirror:
                 break
             params["continue"] = more
         for key in self._versions.keys() - found.keys():
-            self._forget(key)
+            self._remove(key)
         for item in found.values():
             self._store(item)
-        self._position = page["metadata"]["resourceVersion"]
+        self._resume_version = page["metadata"]["resourceVersion"]
 
-    async def follow(self) -> None:
-        pause = 0.5
+    async def run(self) -> None:
+        """Keep the cache current until the task is cancelled."""
+        delay = 0.5
         while True:
             try:
-                await (self._watch() if self._position else self.load())
-                pause = 0.5
-            except (ApiError, Unreachable) as error:
+                await (self._watch() if self._resume_version else self.load())
+                delay = 0.5
+            except (ApiError, ClusterUnreachable) as error:
                 log.warning("watch broke", kind=self.kind.name, cause=str(error))
-                if isinstance(error, ApiError):  # 410 above all: events are lost, so list again.
-                    self._position = ""
-                pause = min(pause * 2, _MAX_PAUSE_SECONDS)
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
+                if isinstance(error, ApiError):  # Usually 410 Gone, so list again.
+                    self._resume_version = ""
+                delay = min(delay * 2, _MAX_DELAY_SECONDS)
+            await asyncio.sleep(delay * random.uniform(0.5, 1))
 
     async def _watch(self) -> None:
         accept = _METADATA if self._versions_only else JSON
         collection = self.kind.collection()
-        watch = self._api.watch(collection, self._position, accept, allowWatchBookmarks="true")
+        watch = self._api.watch(
+            collection, self._resume_version, accept, allowWatchBookmarks="true"
+        )
         async with aclosing(watch) as events:
             async for event in events:
                 item = event["object"]
-                self._position = item["metadata"]["resourceVersion"]
+                self._resume_version = item["metadata"]["resourceVersion"]
                 if event["type"] == "DELETED":
-                    self._forget(_key(item))
+                    self._remove(_key(item))
                 elif event["type"] != "BOOKMARK":
                     self._store(self._trimmed(item))
 
@@ -91,7 +103,7 @@ class Mirror:
                 self.objects[key] = item
             self.on_change(self.kind, key, version)
 
-    def _forget(self, key: Key) -> None:
+    def _remove(self, key: Key) -> None:
         self._versions.pop(key, None)
         self.objects.pop(key, None)
         self.on_change(self.kind, key, "")

@@ -1,15 +1,17 @@
-"""Where the API serves each kind of object."""
+"""Identifies kinds and objects, and builds their paths on the API server."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 from urllib.parse import quote
 
-from controller.errors import Failure
+from controller.errors import InvalidName
 from fetcher.formats.objects import OCM_GROUP
 
 
 @dataclass(frozen=True)
 class Kind:
+    """A kind in one API version, and the paths at which it is served."""
+
     api_version: str
     name: str
     plural: str
@@ -21,7 +23,7 @@ class Kind:
 
     @property
     def resource(self) -> str:
-        """As RBAC and the name of a CRD spell it: `deployments.apps`."""
+        """The name that RBAC and CRDs use for the kind, such as `deployments.apps`."""
         return f"{self.plural}.{self.group}".removesuffix(".")
 
     def collection(self, namespace: str = "") -> str:
@@ -34,6 +36,8 @@ class Kind:
 
 
 class ObjectId(NamedTuple):
+    """An object's identity, parsed from `group/Kind/namespace/name`. It has no API version."""
+
     group: str
     kind: str
     namespace: str
@@ -51,13 +55,13 @@ class ObjectId(NamedTuple):
 
 
 def is_name(text: str) -> bool:
-    """Whether it can stand in a URL's path without leading to another object."""
+    """Whether the text can be a segment of a URL's path without leading to another object."""
     return text not in ("", ".", "..") and "/" not in text and "%" not in text
 
 
 def _segment(name: str) -> str:
     if not is_name(name):
-        raise Failure("InvalidName", f"{name!r} cannot be the name of a Kubernetes object")
+        raise InvalidName(f"{name!r} cannot be the name of a Kubernetes object")
     return quote(name, safe="")
 
 

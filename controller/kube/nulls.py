@@ -1,8 +1,8 @@
-"""Nulls in custom resources.
+"""Drops the nulls that a custom resource's schema refuses.
 
-A create, which is what Helm 3 and plain `kubectl apply` send, drops a null where the schema wants
-a value. Server-side apply refuses it, and templates leave many. Only the server knows which nulls
-mean something, so the ones that it names are dropped.
+Helm 3 and plain `kubectl apply` send a create, which drops a null where the schema wants a value.
+Server-side apply refuses such a null, and templates leave many. Only the server knows which nulls
+have a meaning, so just the ones that its refusal names are dropped.
 """
 
 from typing import Any
@@ -11,25 +11,26 @@ from controller.kube.api import Api, ApiError
 from fetcher.models import Manifest
 
 
-async def apply_leniently(api: Api, path: str, manifest: Manifest, manager: str) -> Manifest:
+async def apply_dropping_nulls(api: Api, path: str, manifest: Manifest, manager: str) -> Manifest:
+    """Apply a manifest. If the server refuses some of its nulls, apply it again without them."""
     try:
         return await api.apply(path, manifest, manager)
     except ApiError as error:
         refused = {cause.get("field") for cause in error.details.get("causes") or []}
-        mended = _without_nulls(manifest, "", refused)
-        if error.code != 422 or mended == manifest:
+        cleaned = _without_nulls(manifest, "", refused)
+        if error.code != 422 or cleaned == manifest:
             raise
-    return await api.apply(path, mended, manager)
+    return await api.apply(path, cleaned, manager)
 
 
-def _without_nulls(value: Any, place: str, places: set[str]) -> Any:
+def _without_nulls(value: Any, field: str, refused: set[str]) -> Any:
     if isinstance(value, list):
-        return [_without_nulls(item, f"{place}[{n}]", places) for n, item in enumerate(value)]
+        return [_without_nulls(item, f"{field}[{n}]", refused) for n, item in enumerate(value)]
     if not isinstance(value, dict):
         return value
-    below = {key: f"{place}.{key}".removeprefix(".") for key in value}
+    below = {key: f"{field}.{key}".removeprefix(".") for key in value}
     return {
-        key: _without_nulls(item, below[key], places)
+        key: _without_nulls(item, below[key], refused)
         for key, item in value.items()
-        if item is not None or below[key] not in places
+        if item is not None or below[key] not in refused
     }

@@ -1,7 +1,11 @@
-"""HTTP connections, each in a client of its own.
+"""A pool of HTTP connections whose cost does not grow with the number that are in use.
 
-httpx walks its whole pool for every request. With 300 requests held open that nearly triples the
-CPU time of each other request; here the cost does not grow with their number.
+Each Subscription keeps a long poll open, and httpx walks its whole pool for every request. With 300
+requests held open, that nearly triples the CPU time of each other request.
+
+So each connection here has an httpx client of its own, and idle clients wait on a stack. A caller
+takes the one that was used last, or a new one if none is idle, and never waits. A client whose
+request failed or was cancelled is closed instead of being reused.
 """
 
 from collections.abc import AsyncIterator
@@ -13,13 +17,14 @@ import httpx2
 _MAX_IDLE = 32
 
 
-class Lanes:
+class ConnectionPool:
     def __init__(self, **client_options: Any) -> None:
         self._options = client_options
         self._idle: list[httpx2.AsyncClient] = []
 
     @asynccontextmanager
-    async def take(self) -> AsyncIterator[httpx2.AsyncClient]:
+    async def acquire(self) -> AsyncIterator[httpx2.AsyncClient]:
+        """Lend a client for one request at a time."""
         client = self._idle.pop() if self._idle else httpx2.AsyncClient(**self._options)
         try:
             yield client

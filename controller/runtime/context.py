@@ -1,32 +1,41 @@
-"""What the workers of all Subscriptions share."""
+"""The options that every controller takes, and the context that the manager gives it."""
 
-import asyncio
 from dataclasses import dataclass, field
-from weakref import WeakValueDictionary
+from pathlib import Path
 
 from controller.kube.api import Api
 from controller.kube.discovery import Discovery
-from controller.kube.informer import Mirror
-from controller.kube.pool import Lanes
-from controller.objects import Subscription, parse_key
-from controller.options import Options
+from controller.kube.informer import Informer
+from controller.kube.pool import ConnectionPool
+from controller.objects import SubscriptionObject, parse_key
 
 
-@dataclass(frozen=True)
-class Shared:
-    options: Options
+@dataclass(frozen=True, kw_only=True)
+class RuntimeOptions:
+    """How to reach the service and the cluster."""
+
+    server: str
+    token: str | None = field(repr=False)
+    token_file: Path | None
+    server_ca: Path | None
+    kubeconfig: Path | None
+    kube_context: str | None
+    cluster_name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ControllerContext:
+    """The connections and caches that all of a controller's tasks share."""
+
+    options: RuntimeOptions
     api: Api
-    """Acts as the reconciler itself."""
-    service: Lanes
+    """Calls the API server with the controller's own rights."""
+    service_pool: ConnectionPool
     discovery: Discovery
-    subscriptions: Mirror
-    channels: Mirror
-    object_locks: WeakValueDictionary[str, asyncio.Lock] = field(
-        default_factory=WeakValueDictionary
-    )
-    """By id. Without them, two Subscriptions could both find an object free and claim it."""
+    subscriptions: Informer
+    channels: Informer
 
-    def subscription(self, name: str) -> Subscription | None:
-        """The local Subscription called `namespace/name`, if there is one."""
+    def local_subscription(self, name: str) -> SubscriptionObject | None:
+        """The Subscription called `namespace/name`, if it exists and its placement is local."""
         manifest = self.subscriptions.objects.get(parse_key(name))
-        return found if manifest and (found := Subscription(manifest)).is_local else None
+        return found if manifest and (found := SubscriptionObject(manifest)).is_local else None

@@ -1,48 +1,77 @@
-"""Watches the cluster, and keeps one worker running for each Subscription."""
+"""Runs a controller: opens its connections, feeds it changes, and stops it on a signal.
+
+The manager first lists Subscriptions, Channels, Secrets, ConfigMaps and CRDs, and reads discovery.
+A wrong kubeconfig or a missing CRD therefore ends the command at once, with advice. From then on
+the informers retry by themselves, and an outage of the API server does not end the process.
+
+The controller starts only when every list is complete, because it decides who owns an object by
+which Subscriptions exist. It is told of each existing Subscription, and then of every change.
+
+SIGTERM and SIGINT cancel all tasks without waiting for their work. A controller must be able to
+resume after a crash in any case, so there is no separate way to shut down.
+"""
 
 import asyncio
 import signal
 import ssl
+from collections.abc import Callable
 from contextlib import aclosing, suppress
+from typing import Protocol
 
 import httpx2
 import structlog
 
-from controller.agent.worker import Worker
-from controller.errors import Failure
+from controller.errors import ReconcileError
 from controller.kube.api import Api, ApiError
 from controller.kube.config import connect
 from controller.kube.discovery import Discovery
-from controller.kube.informer import Key, Mirror
+from controller.kube.informer import Informer
 from controller.kube.kinds import CHANNEL, CONFIG_MAP, CRD, SECRET, SUBSCRIPTION, Kind
-from controller.kube.pool import Lanes
-from controller.objects import Subscription
-from controller.options import Options
-from controller.runtime.context import Shared
-from controller.runtime.waiting import Interrupted, unless
+from controller.kube.pool import ConnectionPool
+from controller.objects import Key
+from controller.runtime.context import ControllerContext, RuntimeOptions
+from controller.runtime.waiting import Interrupted, interruptible
 from fetcher.client import request_headers
 from fetcher.errors import InvalidRequest
 
 log = structlog.get_logger()
 
 
-async def run(options: Options) -> None:
-    """Until SIGTERM or SIGINT. Work that they cut short is taken up at the next start."""
+class Controller(Protocol):
+    def on_change(self, kind: Kind, key: Key, version: str) -> None:
+        """React to a change of a Subscription, Channel, Secret or ConfigMap, without blocking.
+
+        `version` is the object's new resourceVersion, or empty if it was deleted.
+        """
+
+
+ControllerFactory = Callable[[ControllerContext, asyncio.TaskGroup], Controller]
+"""Builds a controller, which must start its tasks in the given group."""
+
+
+async def run(options: RuntimeOptions, make_controller: ControllerFactory) -> None:
+    """Run a controller until the process gets SIGTERM or SIGINT."""
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with (
-        aclosing(_connect_to_service(options)) as service,
-        aclosing(connect(options.kubeconfig, options.context)) as cluster,
+        aclosing(_connect_to_service(options)) as service_pool,
+        aclosing(connect(options.kubeconfig, options.kube_context)) as cluster_pool,
     ):
-        api = Api(cluster)
-        discovery = Discovery(api, options.cluster_name)
-        mirrors = Mirror(api, SUBSCRIPTION), Mirror(api, CHANNEL)
+        api = Api(cluster_pool)
+        context = ControllerContext(
+            options=options,
+            api=api,
+            service_pool=service_pool,
+            discovery=Discovery(api, options.cluster_name),
+            subscriptions=Informer(api, SUBSCRIPTION),
+            channels=Informer(api, CHANNEL),
+        )
         with suppress(Interrupted):
-            await unless(stop, Reconciler(Shared(options, api, service, discovery, *mirrors)).run())
+            await interruptible(stop, _run_controller(context, make_controller))
 
 
-def _connect_to_service(options: Options) -> Lanes:
+def _connect_to_service(options: RuntimeOptions) -> ConnectionPool:
     try:
         request_headers(options.token, options.token_file)
     except (OSError, UnicodeError) as error:
@@ -51,61 +80,36 @@ def _connect_to_service(options: Options) -> Lanes:
         trust = ssl.create_default_context(cafile=options.server_ca)
     except OSError as error:
         raise InvalidRequest(f"cannot read FETCHER_SERVER_CA ({options.server_ca})") from error
-    # uvicorn closes a connection that has been idle for 5 s.
-    return Lanes(verify=trust, limits=httpx2.Limits(keepalive_expiry=3))
+    # uvicorn closes a connection that has been idle for 5 s, so stop reusing it before that.
+    return ConnectionPool(verify=trust, limits=httpx2.Limits(keepalive_expiry=3))
 
 
-class Reconciler:
-    def __init__(self, shared: Shared) -> None:
-        self._shared = shared
-        self._workers: dict[Key, tuple[Worker, asyncio.Task[None]]] = {}
-        self._tasks = asyncio.TaskGroup()
-        others = [Mirror(shared.api, k, versions_only=True) for k in (SECRET, CONFIG_MAP, CRD)]
-        self._mirrors = [shared.subscriptions, shared.channels, *others]
+async def _run_controller(context: ControllerContext, make_controller: ControllerFactory) -> None:
+    secrets, config_maps, crds = (
+        Informer(context.api, kind, versions_only=True) for kind in (SECRET, CONFIG_MAP, CRD)
+    )
+    informers = [context.subscriptions, context.channels, secrets, config_maps, crds]
+    await _fill_caches(informers, context.discovery)
+    async with asyncio.TaskGroup() as tasks:
+        controller = make_controller(context, tasks)
+        for informer in informers:
+            informer.on_change = controller.on_change
+            tasks.create_task(informer.run())
+        crds.on_change = lambda kind, key, version: context.discovery.invalidate()
+        for key, manifest in context.subscriptions.objects.items():
+            controller.on_change(SUBSCRIPTION, key, manifest["metadata"]["resourceVersion"])
+        log.info("watching", subscriptions=len(context.subscriptions.objects))
 
-    async def run(self) -> None:
-        await self._load()
-        async with self._tasks:
-            for mirror in self._mirrors:
-                mirror.on_change = self._notice
-                self._tasks.create_task(mirror.follow())
-            for key in self._shared.subscriptions.objects:
-                self._assign(key)
-            log.info("watching", subscriptions=len(self._workers))
 
-    async def _load(self) -> None:
-        try:
-            for mirror in self._mirrors:
-                await mirror.load()
-            await self._shared.discovery.refresh()
-        except Failure as failure:
-            raise InvalidRequest(failure.message) from failure
-        except ApiError as error:
-            if error.code == 404:
-                advice = "the Channel and Subscription CRDs are missing; apply deploy/crds"
-                raise InvalidRequest(advice) from error
-            raise InvalidRequest(f"the API server refused the reconciler: {error.text}") from error
-
-    def _notice(self, kind: Kind, key: Key, version: str) -> None:
-        if kind is SUBSCRIPTION:
-            self._assign(key)
-        elif kind is CRD:
-            self._shared.discovery.outdate()
-        else:
-            for worker, _ in self._workers.values():
-                if worker.inputs.are_outdated_by((kind, key), version):
-                    worker.wake()
-
-    def _assign(self, key: Key) -> None:
-        manifest = self._shared.subscriptions.objects.get(key)
-        subscription = Subscription(manifest) if manifest else None
-        if key in self._workers:
-            worker, task = self._workers[key]
-            if subscription and subscription.uid == worker.subscription.uid:
-                worker.update(subscription)
-                return
-            task.cancel()
-            del self._workers[key]
-        if subscription:
-            worker = Worker(self._shared, subscription)
-            self._workers[key] = worker, self._tasks.create_task(worker.run())
+async def _fill_caches(informers: list[Informer], discovery: Discovery) -> None:
+    try:
+        for informer in informers:
+            await informer.load()
+        await discovery.refresh()
+    except ReconcileError as error:
+        raise InvalidRequest(error.message) from error
+    except ApiError as error:
+        if error.code == 404:
+            advice = "the Channel and Subscription CRDs are missing; apply deploy/crds"
+            raise InvalidRequest(advice) from error
+        raise InvalidRequest(f"the API server refused the reconciler: {error.text}") from error

@@ -1,4 +1,4 @@
-"""One Subscription's calls to the service."""
+"""The controllers' client for the service's `POST /v1/resolve`."""
 
 import asyncio
 import time
@@ -7,7 +7,7 @@ from datetime import datetime
 
 import httpx2
 
-from controller.runtime.context import Shared
+from controller.runtime.context import ControllerContext
 from fetcher.client import no_answer, read_answer, request_headers
 from fetcher.errors import FetcherError, Overloaded, ServiceUnreachable
 from fetcher.models import ResolveRequest, ResolveResponse, Result
@@ -19,32 +19,46 @@ _ANSWER_SECONDS = 300
 
 @dataclass(frozen=True)
 class Answer:
+    """A response of the service, with its request and its manifests."""
+
     request: ResolveRequest
     response: ResolveResponse
     result: Result
-    """Also where the response has none, because its digest was known."""
+    """Always set. If the response omits it because the digest was known, it is the earlier one."""
 
     @property
     def degraded(self) -> bool:
-        """It may lag behind the real source, so what it lacks must not be deleted."""
+        """Whether the answer may lag behind the primary source, so that nothing may be pruned."""
         return self.response.source.stale or self.response.source.secondary
 
-    @property
-    def gist(self) -> tuple[str, bool, bool]:
-        return self.response.digest, self.response.schedule.blocked, self.degraded
+    def needs_pass_after(self, earlier: "Answer") -> bool:
+        """Whether this answer differs from `earlier` in a way that calls for a reconcile pass."""
+        return (
+            self.response.digest != earlier.response.digest
+            or self.response.schedule.blocked != earlier.response.schedule.blocked
+            or self.degraded != earlier.degraded
+        )
 
 
-class Resolver:
-    def __init__(self, shared: Shared) -> None:
-        self._options, self._lanes = shared.options, shared.service
-        self._url = f"{shared.options.server.rstrip('/')}/v1/resolve"
+class ServiceClient:
+    """Resolves one Subscription, and remembers its latest answers.
+
+    It sends the known digest, so that unchanged manifests are not transferred again. It also sends
+    the time of the newest look-up as `notBefore`, so that no replica answers from an older one.
+    """
+
+    def __init__(self, context: ControllerContext) -> None:
+        self._options, self._pool = context.options, context.service_pool
+        self._url = f"{context.options.server.rstrip('/')}/v1/resolve"
         self._by_is_upgrade: dict[bool, Answer] = {}
         self._not_before: datetime | None = None
 
-    def never_before(self, moment: datetime | None) -> None:
+    def advance_not_before(self, moment: datetime | None) -> None:
+        """From now on, accept no answer that was looked up before this moment."""
         self._not_before = max(filter(None, (self._not_before, moment)), default=None)
 
     async def resolve(self, request: ResolveRequest, **changes: object) -> Answer:
+        """Send the request, with the fields in `changes` replaced."""
         request = request.model_copy(update=changes)
         known = self._by_is_upgrade.get(request.is_upgrade)
         polling = {"known_digest": known and known.response.digest, "not_before": self._not_before}
@@ -55,15 +69,15 @@ class Resolver:
             answer = Answer(request, response, known.result)
         else:
             raise ServiceUnreachable("the service's answer has no result")
-        self.never_before(response.source.observed_at)
+        self.advance_not_before(response.source.observed_at)
         self._by_is_upgrade[request.is_upgrade] = answer
         return answer
 
     async def await_change(self, answer: Answer, seconds: float, poll_seconds: float) -> None:
-        """Hold requests open until the answer differs, resolving fails, or the time is up."""
+        """Long-poll until the answer differs, resolving fails, or the time is up."""
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:
-            # However soon the service answers, it is asked only once a second.
+            # Ask at most once a second, even if the service answers at once.
             next_call = time.monotonic() + min(left, 1)
             try:
                 later = await self.resolve(
@@ -71,7 +85,7 @@ class Resolver:
                     wait_seconds=min(left, _MAX_HOLD_SECONDS),
                     max_age_seconds=min(poll_seconds, _MAX_AGE_SECONDS),
                 )
-                if later.gist != answer.gist:
+                if later.needs_pass_after(answer):
                     return
             except Overloaded as error:
                 next_call += min(left, error.retry_after or 5)
@@ -81,7 +95,7 @@ class Resolver:
 
     async def _post(self, request: ResolveRequest) -> ResolveResponse:
         try:
-            async with self._lanes.take() as client:
+            async with self._pool.acquire() as client:
                 response = await client.post(
                     self._url,
                     content=request.model_dump_json().encode(),

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from controller.agent.tenancy import fingerprint
 from controller.apply.volatile import slots
-from controller.inventory.model import DeleteHooks, Inventory
+from controller.inventory.model import DeleteHooks, Inventory, fingerprint
 from tests.controller.harness import HOSTING, App, binding, manifest
 from tests.support.objects import OCM, chart, cm
 
