@@ -18,6 +18,7 @@ REFRESH = f"{OCM}/manual-refresh-time"
 RBAC = "rbac.authorization.k8s.io/v1"
 STATE = "channel-fetcher"
 ADMIN_NAMESPACES = [f"admin-{number}" for number in range(40)]
+"""The reconciler starts with these. `Site.admin` adds more when they are used up."""
 
 _VERSIONS = {
     "v1": ("ConfigMap", "Event", "Namespace", "Pod", "Secret", "Service", "ServiceAccount"),
@@ -277,6 +278,7 @@ class Reconciler(ExitStack):
         return self
 
     def start(self, *flags):
+        self._added_flags = flags
         starts = self.log.read_text().count('"watching"')
         command = programs.running([*self._command, *flags], self.log, env=self._env)
         self.process = self.enter_context(command)
@@ -305,6 +307,12 @@ class Reconciler(ExitStack):
         with self.killed(*flags):
             pass
 
+    def add_admin_namespaces(self, names):
+        """A running reconciler is restarted to read them, and keeps its other flags."""
+        self._command += ["--admin-namespace", ",".join(names)]
+        if self.process.poll() is None:
+            self.restart(*self._added_flags)
+
     @contextmanager
     def frozen(self):
         self.process.send_signal(signal.SIGSTOP)
@@ -318,7 +326,7 @@ class Site:
     def __init__(self, kube, service, front, reconciler):
         self.kube, self.service, self.front, self.reconciler = kube, service, front, reconciler
         self.state, self.numbers = Space(kube, STATE), itertools.count()
-        self._admin_namespaces = iter(ADMIN_NAMESPACES)
+        self._admin_namespaces = list(ADMIN_NAMESPACES)
 
     def namespace(self, name=None):
         space = Space(self.kube, name or f"team-{next(self.numbers)}")
@@ -326,7 +334,12 @@ class Site:
         return space
 
     def admin(self):
-        return App(self, self.namespace(next(self._admin_namespaces)).namespace)
+        """An app in a new namespace that the reconciler has as an --admin-namespace."""
+        if not self._admin_namespaces:
+            batch = next(self.numbers)
+            self._admin_namespaces = [f"{name}-{batch}" for name in ADMIN_NAMESPACES]
+            self.reconciler.add_admin_namespaces(self._admin_namespaces)
+        return App(self, self.namespace(self._admin_namespaces.pop(0)).namespace)
 
     def tenant(self, rights=True):
         """With `rights`, its account may do anything inside its namespace."""
