@@ -147,6 +147,8 @@ class Applier:
                     raise
 
     async def await_deletion(self, live: LiveObject) -> None:
+        """Wait until the object is gone. Raises TimedOut if that takes too long."""
+
         async def gone() -> bool:
             return not await self._exists(live)
 
@@ -191,9 +193,8 @@ class Applier:
             manifest["metadata"]["annotations"] = annotations
         if not claim.replaces:
             return live
-        return await self._api.merge(
-            path, fields.transfer_patch(live, claim.replaces, manager), manager
-        )
+        patch = fields.transfer_patch(live, claim.replaces, manager)
+        return await self._api.merge(path, patch, manager)
 
     async def _create(self, path: str, manifest: Manifest, namespace: str) -> Manifest:
         """Apply a new object, and create its namespace if that is missing."""

@@ -24,19 +24,16 @@ def completion_of(live: Manifest) -> Completion | None:
     true = {item["type"] for item in status.get("conditions") or [] if item["status"] == "True"}
     if "Failed" in true or status.get("phase") == "Failed":
         return Completion.FAILED
-    return (
-        Completion.SUCCEEDED if "Complete" in true or status.get("phase") == "Succeeded" else None
-    )
+    if "Complete" in true or status.get("phase") == "Succeeded":
+        return Completion.SUCCEEDED
+    return None
 
 
 async def await_completion(api: Api, kind: Kind, live: Manifest) -> Completion:
     """Watch the object until it ends. Polling would miss one that is deleted as soon as it ends."""
     metadata = live["metadata"]
-    collection, selector = (
-        kind.collection(metadata["namespace"]),
-        f"metadata.name={metadata['name']}",
-    )
-    version = metadata["resourceVersion"]
+    collection, version = kind.collection(metadata["namespace"]), metadata["resourceVersion"]
+    selector = f"metadata.name={metadata['name']}"
     while not (completion := completion_of(live)):
         try:
             async with aclosing(api.watch(collection, version, fieldSelector=selector)) as events:
