@@ -2,8 +2,8 @@
 
 Hooks run one at a time. Each is applied, and a Job or Pod is then awaited. A hook is often a
 migration, so a retry or a restart must not repeat it. Two records ensure that. The inventory lists
-the hooks that have succeeded for the current goal. Each hook object is also annotated with the id of
-its run, so that after a restart a Job that was already started is awaited instead of replaced.
+the hooks that have succeeded for the current goal. Each hook object is also annotated with the id
+of its run, so that after a restart a Job that was already started is awaited instead of replaced.
 
 A Job's `ttlSecondsAfterFinished` is withheld until its result has been seen. Otherwise the Job
 could finish and vanish while the reconciler is down, and would then be run again.
