@@ -1,4 +1,9 @@
-"""Lists and reads a bucket. boto3 signs and parses; the shared transport carries each request."""
+"""Lists and reads a bucket.
+
+boto3 signs each request and parses each response, but does not send anything to S3 itself. A
+`before-send` handler passes the request to the shared transport, so that the network policy, the
+TLS settings and the deadline apply as they do to every other source.
+"""
 
 import io
 import threading
@@ -11,10 +16,10 @@ from botocore.awsrequest import AWSPreparedRequest, AWSResponse
 from cachetools import LRUCache
 from urllib3 import HTTPResponse
 
-from channels.bucket.clients import Clients
-from channels.bucket.failures import replaced, translated
-from channels.bucket.listing import Item
+from channels.bucket.failures import object_changed, translated
+from channels.bucket.listing import ListedObject
 from channels.bucket.location import locate
+from channels.bucket.login import ClientFactory
 from channels.transport import Deadline, Http
 from fetcher.backend import Source
 from fetcher.errors import SourceInvalid
@@ -22,10 +27,10 @@ from fetcher.settings import Settings
 
 
 class Buckets:
-    """One client per source identity, which also remembers the bucket's region."""
+    """Keeps one `Bucket` per source identity. Its boto3 client remembers the bucket's region."""
 
     def __init__(self, settings: Settings) -> None:
-        self._http, self._clients = Http(settings), Clients(settings)
+        self._http, self._clients = Http(settings), ClientFactory(settings)
         self._lock = threading.Lock()
         self._buckets: LRUCache[str, Bucket] = LRUCache(64)
 
@@ -39,17 +44,18 @@ class Buckets:
 
 
 class Bucket:
-    def __init__(self, source: Source, clients: Clients, http: Http) -> None:
+    def __init__(self, source: Source, clients: ClientFactory, http: Http) -> None:
         location = locate(source.url)
         self._source, self._http, self._name = source, http, location.bucket
-        # At AWS, the host that is asked depends on the region and not on the pathname.
-        self._known_as = [f"s3://{self._name}", source.url] if location.is_operators else []
+        # At AWS the request's host depends on the region, so the allow-list is also checked against
+        # the pathname and its `s3://` form.
+        self._known_as = [f"s3://{self._name}", source.url] if location.is_trusted_endpoint else []
         self._call = threading.local()
         with translated(source):
             self._client = clients.create(source, location)
         self._client.meta.events.register("before-send.s3", self._send)  # type: ignore[arg-type]  # a handler may answer
 
-    def items(self, prefix: str, deadline: Deadline) -> Iterator[Item]:
+    def items(self, prefix: str, deadline: Deadline) -> Iterator[ListedObject]:
         resume: dict[str, Any] = {}
         tokens = {None, ""}
         while True:
@@ -64,27 +70,29 @@ class Bucket:
             tokens.add(token)
             resume = {"ContinuationToken": token}
 
-    def read(self, item: Item, deadline: Deadline) -> bytes:
+    def read(self, item: ListedObject, deadline: Deadline) -> bytes:
         condition: dict[str, Any] = {"IfMatch": item.etag} if item.etag else {}
         with self._calling(deadline, item.key):
             answer = self._client.get_object(Bucket=self._name, Key=item.key, **condition)
             content = answer["Body"].read()
         # Not every server honours If-Match.
         if item.etag and _bare(answer.get("ETag", item.etag)) != _bare(item.etag):
-            raise replaced(self._source, item.key)
+            raise object_changed(self._source, item.key)
         if len(content) != item.size:
-            raise replaced(self._source, item.key)
+            raise object_changed(self._source, item.key)
         return content
 
-    def _item(self, entry: Mapping[str, Any], prefix: str) -> Item:
+    def _item(self, entry: Mapping[str, Any], prefix: str) -> ListedObject:
         key, size, etag = entry.get("Key", ""), entry.get("Size", -1), entry.get("ETag", "")
         modified = "" if etag else str(entry.get("LastModified", ""))
         if not (key.startswith(prefix) and size >= 0 and etag.isascii() and etag.isprintable()):
             raise self._no_listing()
-        return Item(key, size, etag, modified)
+        return ListedObject(key, size, etag, modified)
 
     def _no_listing(self) -> SourceInvalid:
-        return SourceInvalid(f"{self._source} sent no whole S3 listing; check the pathname")
+        return SourceInvalid(
+            f"{self._source} did not send a complete S3 listing; check the pathname"
+        )
 
     @contextmanager
     def _calling(self, deadline: Deadline, key: str | None = None) -> Iterator[None]:
@@ -94,7 +102,8 @@ class Bucket:
 
     def _send(self, request: AWSPreparedRequest, **_: Any) -> AWSResponse:
         headers = {name: _text(value) for name, value in request.headers.items()}
-        # boto3 follows regions itself. Any other redirect would carry the signature elsewhere.
+        # Redirects are not followed, since they would send the signature to another host. boto3
+        # handles a redirect to another region itself.
         with self._http.request(
             replace(self._source, url=request.url),
             request.method,

@@ -1,4 +1,10 @@
-"""Git's `pin` and `open`."""
+"""The Git backend. A revision is a commit.
+
+`pin` asks the server which commit a selector names (selection.py). `open` brings that commit into
+the source's store (fetch.py), checks its signature, and returns a tree that reads from the store.
+The other modules raise exceptions of their own, which are turned into the errors of
+`fetcher.errors` here.
+"""
 
 import re
 import threading
@@ -7,13 +13,13 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from channels.git.fetch import Fetch
-from channels.git.http import HttpClient, HttpRemote
+from channels.git.http import GitHttpClient, HttpRemote
 from channels.git.pack import Incomplete
 from channels.git.protocol import NoSuchObject, Remote
 from channels.git.selection import select
 from channels.git.signatures import check_signature
-from channels.git.store import Store, StoreBroken, Stores, TooLarge
-from channels.git.stream import BrokeOff, Malformed, Refused
+from channels.git.store import GitStore, GitStores, StoreBroken, TooLarge
+from channels.git.stream import Malformed, Refused, Truncated
 from channels.git.tree import GitTree
 from channels.transport import Deadline
 from fetcher.backend import Context, Revision, RevisionGone, Selector, Source, Tree
@@ -40,8 +46,8 @@ _DENIED = re.compile(rb"(?i)denied|permission|unauthori[sz]ed|not authori[sz]ed|
 class GitBackend:
     def __init__(self, context: Context) -> None:
         self._settings = context.settings
-        self._stores = Stores(context.disk)
-        self._http = HttpClient(context.settings)
+        self._stores = GitStores(context.disk)
+        self._http = GitHttpClient(context.settings)
         self._ssh: SshClient | None = None
         self._lock = threading.Lock()
 
@@ -54,15 +60,18 @@ class GitBackend:
     def open(self, source: Source, revision: Revision) -> Tree:
         deadline = Deadline(self._settings)
         with _translated(source):
-            # The file as it is, a new one in its place, and then no file at all. The server leaves
-            # out what a store claims to have, so at first a gap may be the store's fault.
+            # Try the existing store file, then a new file, then a store in memory. The server omits
+            # the objects that a store claims to have, so on the first try a missing object may be
+            # the store's fault.
             with suppress(StoreBroken, Incomplete):
                 return self._open(self._stores.on_disk(source), source, revision, deadline)
             with suppress(StoreBroken):
                 return self._open(self._stores.on_disk(source), source, revision, deadline)
             return self._open(self._stores.in_memory(), source, revision, deadline)
 
-    def _open(self, store: Store, source: Source, revision: Revision, deadline: Deadline) -> Tree:
+    def _open(
+        self, store: GitStore, source: Source, revision: Revision, deadline: Deadline
+    ) -> Tree:
         fetch = Fetch(store, self._remote(source, deadline), self._settings, deadline)
         try:
             commit = fetch.commit(revision.handle)
@@ -89,12 +98,13 @@ class GitBackend:
         if scheme == "ssh":
             return self._ssh_client().remote(source, deadline)
         raise InvalidRequest(
-            f"{str(source)!r} is no URL of a Git server; "
-            "use https://host/path, ssh://user@host/path or user@host:path"
+            f"{str(source)!r} is not the URL of a Git server; use https://host/path, "
+            "ssh://user@host/path or user@host:path"
         )
 
     def _ssh_client(self) -> "SshClient":
-        from channels.git.ssh import SshClient  # paramiko is large, and many never use SSH.
+        # Imported late: paramiko is large, and many installations never use SSH.
+        from channels.git.ssh import SshClient
 
         with self._lock:
             self._ssh = self._ssh or SshClient(self._settings)
@@ -109,18 +119,20 @@ def _translated(source: Source) -> Iterator[None]:
         raise SourceInvalid(f"{source} sent {error}; check the URL and the server") from error
     except Incomplete as error:
         raise SourceInvalid(f"{source} sent a pack that lacks objects; check the server") from error
-    except BrokeOff as error:
-        raise SourceUnreachable(f"{source} broke off before its answer was whole") from error
+    except Truncated as error:
+        raise SourceUnreachable(
+            f"{source} closed the connection before its response was complete"
+        ) from error
     except Refused as error:
-        raise _refusal(source, error.words) from error
+        raise _error_for_refusal(source, error.server_text) from error
 
 
-def _refusal(source: Source, words: bytes) -> FetcherError:
-    if _NOT_FOUND.search(words):
+def _error_for_refusal(source: Source, server_text: bytes) -> FetcherError:
+    if _NOT_FOUND.search(server_text):
         return SourceNotFound(
             f"the server has no repository {source}; "
             "check the URL, and that the credentials may see it"
         )
-    if _DENIED.search(words):
+    if _DENIED.search(server_text):
         return SourceAuthFailed(f"{source} denied access; check the channel's Secret")
     return SourceInvalid(f"{source} refused to send the repository; see the server's log")

@@ -1,7 +1,16 @@
-"""One source's objects, in one SQLite file or in memory.
+"""Stores one source's Git objects in a SQLite file, or in memory if the disk cannot be used.
 
-Nothing is synced or journalled on disk. A crash may leave any bytes behind, so every object is
-checked against its id when it is read.
+Each source identity (URL, credentials and trust settings) has its own file, so one channel never
+reads what another's credentials fetched. Unlike a bare repository, a single file is evicted with
+one unlink, and a tree that has it open can go on reading.
+
+There are three tables. `objects` has the compressed objects by id. `whole_trees` lists the trees
+whose files and subtrees are all present. `tips` lists the commits that were fetched, which the next
+fetch offers to the server as haves.
+
+The store is only a cache, so it is neither synced nor journalled on disk, and a crash may corrupt
+it. Every object is therefore checked against its id when it is read. On any sign of damage the file
+is deleted and StoreBroken is raised, and the commit is fetched again.
 """
 
 import sqlite3
@@ -13,7 +22,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from channels.git.objects import OBJECT_ID, GitObject, Kind
+from channels.git.objects import OBJECT_ID, GitObject, ObjectKind
 from fetcher.backend import Source
 from fetcher.cache.disk import DiskCache
 
@@ -37,7 +46,7 @@ class StoreBroken(Exception):
 
 
 class TooLarge(Exception):
-    """The object is over the limit that its reader set."""
+    """The object is larger than the limit that was passed to `GitStore.get`."""
 
 
 class Row(NamedTuple):
@@ -47,16 +56,16 @@ class Row(NamedTuple):
     deflated: bytes
 
 
-class Store:
-    """Safe on any thread. The file stays open, and so outlives eviction, while this is held."""
+class GitStore:
+    """One source's objects. Thread-safe, and readable even after its file has been evicted."""
 
-    def __init__(self, disk: DiskCache, path: Path | None, condemned: set[Path]) -> None:
-        self._disk, self._path, self._condemned = disk, path, condemned
+    def __init__(self, disk: DiskCache, path: Path | None, undeletable: set[Path]) -> None:
+        self._disk, self._path, self._undeletable = disk, path, undeletable
         self._lock = threading.Lock()
         self._inode: int | None = None
         self.memory = _PAGE_CACHE_KIB * 1024
-        """The bytes that it holds: its page cache, and its objects if it has no file."""
-        with self._guarded():
+        """The bytes of memory in use: the page cache, plus the objects if there is no file."""
+        with self._discarding_on_error():
             self._db = sqlite3.connect(
                 path or ":memory:", timeout=_BUSY_SECONDS, check_same_thread=False
             )
@@ -70,7 +79,7 @@ class Store:
 
     def discard(self) -> None:
         if self._path and self.is_current():
-            _remove(self._path, self._condemned)
+            _remove(self._path, self._undeletable)
             self.report_use()
         self._inode = None
 
@@ -79,7 +88,7 @@ class Store:
             self._disk.used(self._path)
 
     def get(self, id: str, limit: int) -> GitObject | None:
-        with self._guarded():
+        with self._discarding_on_error():
             with self._lock:
                 query = "SELECT kind, size, deflated FROM objects WHERE id = ?"
                 row = self._db.execute(query, [id]).fetchone()
@@ -88,7 +97,7 @@ class Store:
             content = zlib.decompressobj().decompress(row[2], limit + 1)
             if min(row[1], len(content)) > limit:
                 raise TooLarge
-            found = GitObject(Kind(row[0]), content)
+            found = GitObject(ObjectKind(row[0]), content)
             if found.id(len(id)) != id:
                 raise ValueError("an object differs from its id")
             return found
@@ -99,19 +108,19 @@ class Store:
             self.memory += sum(len(row.deflated) + 200 for row in rows)
 
     def blobs_among(self, ids: Collection[str]) -> set[str]:
-        return self._among(f"SELECT id FROM objects WHERE kind = {Kind.blob:d} AND id", ids)
+        return self._among(f"SELECT id FROM objects WHERE kind = {ObjectKind.blob:d} AND id", ids)
 
-    def whole_among(self, trees: Collection[str]) -> set[str]:
-        """Those that are known to have everything below them here."""
+    def complete_trees_among(self, trees: Collection[str]) -> set[str]:
+        """Those of `trees` whose files and subtrees are all known to be in the store."""
         return self._among("SELECT id FROM whole_trees WHERE id", trees)
 
-    def mark_whole(self, trees: Iterable[str]) -> None:
+    def mark_complete(self, trees: Iterable[str]) -> None:
         self._write("INSERT OR IGNORE INTO whole_trees VALUES (?)", [(id,) for id in trees])
 
     def tips(self, count: int, *, shallow: bool) -> list[str]:
-        """What was fetched last, without its history or with it."""
+        """The latest ids that were fetched: without history if `shallow`, and otherwise with it."""
         query = "SELECT id FROM tips WHERE shallow = ? ORDER BY rowid DESC LIMIT ?"
-        with self._guarded(), self._lock:
+        with self._discarding_on_error(), self._lock:
             rows = self._db.execute(query, [shallow, count])
             return [id for (id,) in rows if OBJECT_ID.fullmatch(id)]
 
@@ -123,14 +132,14 @@ class Store:
         listed = list(ids)
         for start in range(0, len(listed), _IDS_PER_QUERY):
             some = listed[start : start + _IDS_PER_QUERY]
-            with self._guarded(), self._lock:
+            with self._discarding_on_error(), self._lock:
                 rows = self._db.execute(f"{query} IN ({','.join('?' * len(some))})", some)
                 found.update(id for (id,) in rows)
         return found
 
     def _write(self, statement: str, rows: Collection[tuple[object, ...]]) -> None:
         if rows:
-            with self._guarded(), self._lock, self._db:
+            with self._discarding_on_error(), self._lock, self._db:
                 self._db.executemany(statement, rows)
             self.report_use()
 
@@ -141,47 +150,47 @@ class Store:
             return None
 
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _discarding_on_error(self) -> Iterator[None]:
         try:
             yield
-        # A damaged row may hold a value of any type, and a damaged page may claim any size.
+        # A damaged row may contain a value of any type, and a damaged page may claim any size.
         except (sqlite3.Error, zlib.error, ValueError, TypeError, MemoryError) as error:
             self.discard()
             raise StoreBroken from error
 
 
-class Stores:
-    """Shares each source's store among its trees, and holds none open by itself."""
+class GitStores:
+    """Gives all trees of a source the same store. A store closes when nothing refers to it."""
 
     def __init__(self, disk: DiskCache) -> None:
         self._disk = disk
         self._lock = threading.Lock()
-        self._open = weakref.WeakValueDictionary[str, Store]()
-        self._condemned: set[Path] = set()
+        self._open = weakref.WeakValueDictionary[str, GitStore]()
+        self._undeletable: set[Path] = set()
 
-    def on_disk(self, source: Source) -> Store:
+    def on_disk(self, source: Source) -> GitStore:
         with self._lock:
             store = self._open.get(source.identity)
         if store is None or not store.is_current():
             path = self._disk.path("git", source.identity)
-            if path in self._condemned and not _remove(path, self._condemned):
+            if path in self._undeletable and not _remove(path, self._undeletable):
                 raise StoreBroken
-            store = Store(self._disk, path, self._condemned)
+            store = GitStore(self._disk, path, self._undeletable)
             with self._lock:
                 self._open[source.identity] = store
         store.report_use()
         return store
 
-    def in_memory(self) -> Store:
-        return Store(self._disk, None, self._condemned)
+    def in_memory(self) -> GitStore:
+        return GitStore(self._disk, None, self._undeletable)
 
 
-def _remove(path: Path, condemned: set[Path]) -> bool:
-    """A broken file that a read-only disk keeps must not be opened again."""
+def _remove(path: Path, undeletable: set[Path]) -> bool:
+    """Delete a store's file. If a read-only disk prevents that, mark it as not to be opened."""
     try:
         path.unlink(missing_ok=True)
     except OSError:
-        condemned.add(path)
+        undeletable.add(path)
         return False
-    condemned.discard(path)
+    undeletable.discard(path)
     return True

@@ -1,4 +1,4 @@
-"""Lets threads that want the same download take turns, and share one."""
+"""Lets threads that need the same download share one."""
 
 import itertools
 import threading
@@ -8,46 +8,55 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
-from channels.transport.deadline import Deadline
+from channels.transport.policy import Deadline
 from fetcher.errors import FetcherError
 
 T = TypeVar("T")
 
 
 @dataclass
-class _Queue(Generic[T]):
+class _Slot(Generic[T]):
+    """The lock for one key, and the latest run: when it began, and its result or error."""
+
     lock: threading.Lock = field(default_factory=threading.Lock)
     began: int = -1
     outcome: T | FetcherError = field(init=False)
 
 
-class Turns(Generic[T]):
+class ThreadSingleFlight(Generic[T]):
+    """Runs one piece of work per key at a time, and shares its result among waiting threads."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._clock = itertools.count()
-        self._queues: WeakValueDictionary[str, _Queue[T]] = WeakValueDictionary()
+        self._slots: WeakValueDictionary[str, _Slot[T]] = WeakValueDictionary()
 
     @contextmanager
-    def alone(self, key: str, deadline: Deadline) -> Iterator[_Queue[T]]:
+    def exclusive(self, key: str, deadline: Deadline) -> Iterator[_Slot[T]]:
+        """Hold the key's lock, waiting for it no longer than the deadline."""
         with self._lock:
-            queue = self._queues.setdefault(key, _Queue())
-        if not queue.lock.acquire(timeout=deadline.remaining()):
-            raise deadline.missed()
+            slot = self._slots.setdefault(key, _Slot())
+        if not slot.lock.acquire(timeout=deadline.remaining()):
+            raise deadline.timeout_error()
         try:
-            yield queue
+            yield slot
         finally:
-            queue.lock.release()
+            slot.lock.release()
 
-    def share(self, key: str, deadline: Deadline, work: Callable[[], T]) -> T:
-        """The outcome of a run of `work` that began after this call did, so never an older one."""
+    def run(self, key: str, deadline: Deadline, work: Callable[[], T]) -> T:
+        """Return the result of a run of `work` that began after this call, or raise its error.
+
+        A run that is already under way may have read old data, so it is not joined. All the threads
+        that arrive during it share the next run.
+        """
         arrived = next(self._clock)
-        with self.alone(key, deadline) as queue:
-            if queue.began < arrived:
+        with self.exclusive(key, deadline) as slot:
+            if slot.began < arrived:
                 began = next(self._clock)
-                queue.outcome, queue.began = _attempt(work), began
-            if isinstance(queue.outcome, FetcherError):
-                raise _copy(queue.outcome)
-            return queue.outcome
+                slot.outcome, slot.began = _attempt(work), began
+            if isinstance(slot.outcome, FetcherError):
+                raise _copy(slot.outcome)
+            return slot.outcome
 
 
 def _attempt(work: Callable[[], T]) -> T | FetcherError:
@@ -58,5 +67,5 @@ def _attempt(work: Callable[[], T]) -> T | FetcherError:
 
 
 def _copy(error: FetcherError) -> FetcherError:
-    """Without the traceback, whose frames hold the download."""
+    """Copy an error without its traceback, whose frames would keep the download in memory."""
     return type(error)(error.detail, retry_after=error.retry_after)

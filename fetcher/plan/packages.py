@@ -1,4 +1,4 @@
-"""What `packageOverrides` and `overrides` mean for an object, a chart and a kustomization."""
+"""Interprets `packageOverrides` and `overrides` for plain objects, charts and kustomizations."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from fetcher.formats import yamlio
 from fetcher.models import Manifest, Notice
 from fetcher.plan.dotted import set_path
 from fetcher.plan.ocm import Override, PackageOverrides, Subscription, ValuesFrom
-from fetcher.plan.supplied import Supplied
+from fetcher.plan.request_objects import RequestObjects
 from fetcher.settings import Settings
 
 _MAX_RELEASE_NAME = 31
@@ -20,7 +20,7 @@ _MAX_RELEASE_NAME = 31
 @dataclass(frozen=True)
 class ValuesFile:
     path: str
-    """Relative to the chart."""
+    """The file's path, relative to the chart's folder."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Release:
     name: str
     namespace: str
     values: tuple[ValuesFile | Manifest, ...] = field(default=(), repr=False)
-    """Merged as Helm merges `--values`, the later winning."""
+    """Layers of values, merged as Helm merges `--values` flags: later layers win."""
     secret: bool = False
     is_upgrade: bool = False
     skip_schema: bool = False
@@ -38,18 +38,18 @@ class Release:
 
 @dataclass
 class Package:
-    """All entries of `packageOverrides` that have one `packageName`."""
+    """All entries of `packageOverrides` that have the same `packageName`."""
 
     alias: str = ""
     fields: list[Override] = field(default_factory=list)
     values: list[ValuesFile | Manifest] = field(default_factory=list, repr=False)
     secret: bool = False
     size: int = 0
-    """Of what `valuesFrom` gave, as JSON."""
+    """The size, as JSON, of the values that came from `valuesFrom`."""
 
 
 def read_packages(
-    subscription: Subscription, supplied: Supplied, settings: Settings
+    subscription: Subscription, objects: RequestObjects, settings: Settings
 ) -> dict[str, Package]:
     packages: dict[str, Package] = {}
     total = 0
@@ -57,20 +57,21 @@ def read_packages(
         package = packages.setdefault(entry.package_name, Package())
         package.alias = package.alias or entry.package_alias
         for override in entry.package_overrides:
-            _check_one_meaning(entry, override)
+            _check_one_form(entry, override)
             if override.values_file:
                 package.values.append(ValuesFile(override.values_file))
             elif not (ref := override.values_from):
                 package.fields.append(override)
-            elif values := _values_from(ref, subscription.metadata.namespace, supplied, settings):
+            elif values := _values_from(ref, subscription.metadata.namespace, objects, settings):
                 package.values.append(values)
                 package.secret |= ref.kind == "Secret"
                 package.size += (size := len(orjson.dumps(values)))
-                settings.check("max_request_bytes", total := total + size, "what valuesFrom adds")
+                total += size
+                settings.check("max_request_bytes", total, "the size of the valuesFrom values")
     return packages
 
 
-def _check_one_meaning(entry: PackageOverrides, override: Override) -> None:
+def _check_one_form(entry: PackageOverrides, override: Override) -> None:
     sets_field = override.path or override.value is not None
     if sum(map(bool, [sets_field, override.values_file, override.values_from])) != 1:
         raise InvalidRequest(
@@ -80,12 +81,12 @@ def _check_one_meaning(entry: PackageOverrides, override: Override) -> None:
 
 
 def _values_from(
-    ref: ValuesFrom, namespace: str, supplied: Supplied, settings: Settings
+    ref: ValuesFrom, namespace: str, objects: RequestObjects, settings: Settings
 ) -> Manifest:
     full_name = f"{namespace}/{ref.name}"
-    if ref.optional and not supplied.has(ref.kind, full_name):
+    if ref.optional and not objects.has(ref.kind, full_name):
         return {}
-    content = supplied.data(ref.kind, full_name, "valuesFrom").get(ref.values_key)
+    content = objects.data(ref.kind, full_name, "valuesFrom").get(ref.values_key)
     if content is None:
         if ref.optional:
             return {}
@@ -96,7 +97,7 @@ def _values_from(
     try:
         text = content.decode()
     except UnicodeDecodeError:
-        raise InvalidRequest(f"{what}: Helm's values hold only UTF-8 text") from None
+        raise InvalidRequest(f"{what}: a Helm value must be UTF-8 text") from None
     values: Manifest = {}
     set_path(values, ref.target_path, text, "valuesFrom.targetPath")
     return values
@@ -133,7 +134,10 @@ def release_name(chart: str, alias: str, uid: str) -> str:
 def inline_values(
     chart: str, own: list[Override], for_cluster: list[Override], warnings: list[Notice]
 ) -> tuple[Manifest, str]:
-    """The values that `path` entries build, and the release's namespace if the cluster's set it."""
+    """Build a chart's values from the `path` overrides, and return them with its namespace.
+
+    The namespace is empty unless one of the cluster's overrides sets `metadata.namespace`.
+    """
     what = f"the overrides of chart {chart}"
     document: Manifest = {}
     namespace = ""

@@ -1,4 +1,8 @@
-"""The folder in which a tool finds its files. It is locked for as long as its owner lives."""
+"""The temporary folder in which a tool runs.
+
+A folder is locked with `flock` while it is in use. The kernel releases the lock when its process
+dies, which is how `remove_orphaned_folders` recognises the folders that it may delete.
+"""
 
 import errno
 import fcntl
@@ -13,12 +17,12 @@ from pathlib import Path
 from fetcher.errors import Overloaded, RenderFailed
 
 _PREFIX = "channel-fetcher-render-"
-_FAULTS_OF_THE_NAME = (errno.ENAMETOOLONG, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.EILSEQ)
+_BAD_NAME_ERRORS = (errno.ENAMETOOLONG, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.EILSEQ)
 
 
 @contextmanager
 def work_folder(files: Mapping[str, bytes]) -> Iterator[str]:
-    """A new folder that holds these files."""
+    """Create a temporary folder with these files, and remove it afterwards."""
     with ExitStack() as cleanup:
         try:
             folder = os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX))
@@ -33,12 +37,12 @@ def work_folder(files: Mapping[str, bytes]) -> Iterator[str]:
         yield folder
 
 
-def sweep() -> None:
+def remove_orphaned_folders() -> None:
     """Remove the folders of processes that died during a render."""
     with suppress(OSError):
         for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
             with suppress(OSError), _locked(str(folder), fcntl.LOCK_EX | fcntl.LOCK_NB):
-                # A new and empty one may be about to be locked.
+                # A new, empty folder is left alone, because its owner may be about to lock it.
                 if any(folder.iterdir()) or folder.stat().st_mtime < time.time() - 60:
                     shutil.rmtree(folder)
 
@@ -63,7 +67,9 @@ def _write(folder: str, files: Mapping[str, bytes]) -> None:
             with open(f"{folder}/{path}", "xb") as file:
                 file.write(content)
         except OSError as error:
-            if error.errno not in _FAULTS_OF_THE_NAME:
+            if error.errno not in _BAD_NAME_ERRORS:
                 raise
             name = os.path.basename(path)
-            raise RenderFailed(f"cannot lay out {name!r}: {error.strerror}; rename it") from error
+            raise RenderFailed(
+                f"cannot write the file {name!r} for the render: {error.strerror}; rename it"
+            ) from error
