@@ -1,0 +1,88 @@
+"""Reads the metadata of Kubernetes objects, and the fields of a Subscription. It does no I/O."""
+
+from dataclasses import dataclass
+
+from fetcher.formats.objects import OCM_GROUP
+from fetcher.models import Manifest
+
+FINALIZER = f"{OCM_GROUP}/channel-fetcher"
+MANUAL_REFRESH = f"{OCM_GROUP}/manual-refresh-time"
+DELETE_RESOURCES = "subscription-delete-resources"
+"""A label. With the value `false`, deleting the Subscription leaves its objects in place."""
+
+Key = tuple[str, str]
+"""An object's namespace and name."""
+
+
+def annotations_of(manifest: Manifest) -> dict[str, str]:
+    return manifest["metadata"].get("annotations") or {}
+
+
+def labels_of(manifest: Manifest) -> dict[str, str]:
+    return manifest["metadata"].get("labels") or {}
+
+
+def parse_key(text: str, default_namespace: str = "") -> Key:
+    """Parse `namespace/name`, or a bare name in the default namespace."""
+    namespace, _, name = text.strip().rpartition("/")
+    return namespace or default_namespace, name
+
+
+@dataclass(frozen=True)
+class SubscriptionObject:
+    """A Subscription as the API server returned it, with the fields that controllers read."""
+
+    manifest: Manifest
+
+    @property
+    def namespace(self) -> str:
+        return str(self.manifest["metadata"]["namespace"])
+
+    @property
+    def name(self) -> str:
+        return str(self.manifest["metadata"]["name"])
+
+    @property
+    def uid(self) -> str:
+        return str(self.manifest["metadata"]["uid"])
+
+    @property
+    def key(self) -> Key:
+        return self.namespace, self.name
+
+    @property
+    def spec(self) -> Manifest:
+        return self.manifest.get("spec") or {}
+
+    @property
+    def finalizers(self) -> list[str]:
+        return self.manifest["metadata"].get("finalizers") or []
+
+    @property
+    def is_local(self) -> bool:
+        return (self.spec.get("placement") or {}).get("local") is True
+
+    @property
+    def is_deleted(self) -> bool:
+        return "deletionTimestamp" in self.manifest["metadata"]
+
+    @property
+    def keeps_resources(self) -> bool:
+        return labels_of(self.manifest).get(DELETE_RESOURCES, "").lower() == "false"
+
+    def annotation(self, name: str) -> str | None:
+        return annotations_of(self.manifest).get(name)
+
+    def needs_pass_after(self, earlier: "SubscriptionObject") -> bool:
+        """Whether the change from `earlier` calls for a reconcile pass.
+
+        The reconciler's own writes, which set the status and add the finalizer, do not.
+        """
+        lost_finalizer = FINALIZER in earlier.finalizers and FINALIZER not in self.finalizers
+        return self._desired_state() != earlier._desired_state() or lost_finalizer
+
+    def _desired_state(self) -> tuple[object, ...]:
+        return self.spec, labels_of(self.manifest), annotations_of(self.manifest), self.is_deleted
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"

@@ -1,0 +1,41 @@
+"""The options that every controller takes, and the context that the manager gives it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from controller.kube.api import Api
+from controller.kube.discovery import Discovery
+from controller.kube.informer import Informer
+from controller.kube.pool import ConnectionPool
+from controller.objects import SubscriptionObject, parse_key
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuntimeOptions:
+    """How to reach the service and the cluster."""
+
+    server: str
+    token: str | None = field(repr=False)
+    token_file: Path | None
+    server_ca: Path | None
+    kubeconfig: Path | None
+    kube_context: str | None
+    cluster_name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ControllerContext:
+    """The connections and caches that all of a controller's tasks share."""
+
+    options: RuntimeOptions
+    api: Api
+    """Calls the API server with the controller's own rights."""
+    service_pool: ConnectionPool
+    discovery: Discovery
+    subscriptions: Informer
+    channels: Informer
+
+    def local_subscription(self, name: str) -> SubscriptionObject | None:
+        """The Subscription called `namespace/name`, if it exists and its placement is local."""
+        manifest = self.subscriptions.objects.get(parse_key(name))
+        return found if manifest and (found := SubscriptionObject(manifest)).is_local else None

@@ -1,0 +1,107 @@
+"""The controllers' client for the service's `POST /v1/resolve`."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from datetime import datetime
+
+import httpx2
+
+from controller.runtime.context import ControllerContext
+from fetcher.client import no_answer, read_answer, request_headers
+from fetcher.errors import FetcherError, Overloaded, ServiceUnreachable
+from fetcher.models import ResolveRequest, ResolveResponse, Result
+
+_MAX_HOLD_SECONDS = 300
+_MAX_AGE_SECONDS = 3600
+_ANSWER_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A response of the service, with its request and its manifests."""
+
+    request: ResolveRequest
+    response: ResolveResponse
+    result: Result
+    """Always set. If the response omits it because the digest was known, it is the earlier one."""
+
+    @property
+    def degraded(self) -> bool:
+        """Whether the answer may lag behind the primary source, so that nothing may be pruned."""
+        return self.response.source.stale or self.response.source.secondary
+
+    def needs_pass_after(self, earlier: "Answer") -> bool:
+        """Whether this answer differs from `earlier` in a way that calls for a reconcile pass."""
+        return (
+            self.response.digest != earlier.response.digest
+            or self.response.schedule.blocked != earlier.response.schedule.blocked
+            or self.degraded != earlier.degraded
+        )
+
+
+class ServiceClient:
+    """Resolves one Subscription, and remembers its latest answers.
+
+    It sends the known digest, so that unchanged manifests are not transferred again. It also sends
+    the time of the newest look-up as `notBefore`, so that no replica answers from an older one.
+    """
+
+    def __init__(self, context: ControllerContext) -> None:
+        self._options, self._pool = context.options, context.service_pool
+        self._url = f"{context.options.server.rstrip('/')}/v1/resolve"
+        self._by_is_upgrade: dict[bool, Answer] = {}
+        self._not_before: datetime | None = None
+
+    def advance_not_before(self, moment: datetime | None) -> None:
+        """From now on, accept no answer that was looked up before this moment."""
+        self._not_before = max(filter(None, (self._not_before, moment)), default=None)
+
+    async def resolve(self, request: ResolveRequest, **changes: object) -> Answer:
+        """Send the request, with the fields in `changes` replaced."""
+        request = request.model_copy(update=changes)
+        known = self._by_is_upgrade.get(request.is_upgrade)
+        polling = {"known_digest": known and known.response.digest, "not_before": self._not_before}
+        response = await self._post(request.model_copy(update=polling))
+        if response.result:
+            answer = Answer(request, response, response.result)
+        elif known and known.response.digest == response.digest:
+            answer = Answer(request, response, known.result)
+        else:
+            raise ServiceUnreachable("the service's answer has no result")
+        self.advance_not_before(response.source.observed_at)
+        self._by_is_upgrade[request.is_upgrade] = answer
+        return answer
+
+    async def await_change(self, answer: Answer, seconds: float, poll_seconds: float) -> None:
+        """Long-poll until the answer differs, resolving fails, or the time is up."""
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            # Ask at most once a second, even if the service answers at once.
+            next_call = time.monotonic() + min(left, 1)
+            try:
+                later = await self.resolve(
+                    answer.request,
+                    wait_seconds=min(left, _MAX_HOLD_SECONDS),
+                    max_age_seconds=min(poll_seconds, _MAX_AGE_SECONDS),
+                )
+                if later.needs_pass_after(answer):
+                    return
+            except Overloaded as error:
+                next_call += min(left, error.retry_after or 5)
+            except FetcherError:
+                deadline = 0
+            await asyncio.sleep(max(0, next_call - time.monotonic()))
+
+    async def _post(self, request: ResolveRequest) -> ResolveResponse:
+        try:
+            async with self._pool.acquire() as client:
+                response = await client.post(
+                    self._url,
+                    content=request.model_dump_json().encode(),
+                    headers=request_headers(self._options.token, self._options.token_file),
+                    timeout=httpx2.Timeout(30, read=_ANSWER_SECONDS + request.wait_seconds),
+                )
+        except (httpx2.HTTPError, OSError) as error:
+            raise no_answer(self._url, error) from error
+        return read_answer(response.status_code, response.headers, response.content)
