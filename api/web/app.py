@@ -48,8 +48,6 @@ def create_app(resolver: Resolver, tokens: Tokens) -> FastAPI:
         title="channel-fetcher",
         version=version("channel-fetcher"),
         lifespan=lifespan,
-        # Routes are tried in order, so the busiest one comes first.
-        routes=[*resolve.router.routes, *webhook.router.routes, *_operations.routes],
         exception_handlers=problems.HANDLERS,
         redoc_url=None,
         redirect_slashes=False,
@@ -57,6 +55,11 @@ def create_app(resolver: Resolver, tokens: Tokens) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.resolver, app.state.tokens = resolver, tokens
-    paths = {getattr(route, "path", "") for route in app.routes}
+    routers = (resolve.router, webhook.router, _operations)
+    for router in routers:
+        app.include_router(router)
+    paths = {getattr(route, "path", "") for r in (app.router, *routers) for route in r.routes}
+    app.add_middleware(resolve.ShortCut)
+    # The middleware that is added last is the outermost.
     app.add_middleware(RequestLog, metrics=resolver.metrics, paths=paths)
     return app

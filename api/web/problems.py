@@ -8,7 +8,6 @@ from typing import Any
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 
 from fetcher.errors import (
@@ -22,8 +21,6 @@ from fetcher.models import Problem
 
 _MEDIA_TYPE = "application/problem+json"
 _MAX_RETRY_AFTER = 3600
-# No one receives this status. It is nginx's for a caller that left, and shows in the metrics.
-_CALLER_GONE = 499
 
 
 def problem_response(scope: Scope, error: FetcherError) -> Response:
@@ -35,10 +32,6 @@ def problem_response(scope: Scope, error: FetcherError) -> Response:
     if isinstance(error, Unauthenticated):
         headers["WWW-Authenticate"] = "Bearer"
     return Response(error.problem().model_dump_json(), error.status, headers, _MEDIA_TYPE)
-
-
-async def _on_fetcher_error(request: Request, error: FetcherError) -> Response:
-    return problem_response(request.scope, error)
 
 
 async def _on_invalid_parameters(request: Request, error: RequestValidationError) -> Response:
@@ -62,17 +55,12 @@ async def _on_wrong_method(request: Request, error: HTTPException) -> Response:
     return response
 
 
-async def _on_disconnect(request: Request, _: ClientDisconnect) -> Response:
-    return Response(status_code=_CALLER_GONE)
-
-
 HANDLERS: dict[int | type[Exception], Any] = {
-    FetcherError: _on_fetcher_error,
     RequestValidationError: _on_invalid_parameters,
-    ClientDisconnect: _on_disconnect,
     404: _on_unknown_path,
     405: _on_wrong_method,
 }
+"""Handlers for the errors that FastAPI raises. `RequestLog` answers for all others."""
 
 
 def documented(errors: Iterable[type[FetcherError]]) -> dict[int | str, dict[str, Any]]:

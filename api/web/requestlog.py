@@ -1,7 +1,7 @@
-"""The middleware that gives each request an id, and logs and counts its response."""
+"""The outermost middleware: gives each request an id, answers its errors, logs and counts it."""
 
+import random
 import re
-import secrets
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -9,14 +9,17 @@ from functools import cache
 from typing import Any
 
 import structlog
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from api import logs
 from api.web.problems import problem_response
-from fetcher.errors import InternalError
+from fetcher.errors import FetcherError, InternalError
 from fetcher.metrics import Metrics, Trace
 
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
+# This is the status that nginx logs for a caller that has left.
+_CALLER_GONE = 499
 
 
 @dataclass(slots=True)
@@ -52,6 +55,10 @@ class RequestLog:
 
         try:
             await self._app(scope, receive, send_recorded)
+        except FetcherError as error:
+            await problem_response(scope, error)(scope, receive, send_recorded)
+        except ClientDisconnect:
+            self._write(record, scope["path"], _CALLER_GONE)
         except Exception as error:
             self._log.error("defect", request_id=record.id, **logs.describe_safely(error))
             bug = InternalError(f"a bug in the service; its log has the request {record.id}")
@@ -79,4 +86,4 @@ class RequestLog:
 def _request_id(scope: Scope) -> str:
     """The caller's X-Request-Id if it is safe to repeat in a header and a log, or a new one."""
     given: bytes = dict(scope["headers"]).get(b"x-request-id", b"")
-    return given.decode() if _REQUEST_ID.fullmatch(given) else secrets.token_hex(8)
+    return given.decode() if _REQUEST_ID.fullmatch(given) else random.randbytes(8).hex()

@@ -1,8 +1,9 @@
 """`POST /v1/resolve`.
 
-FastAPI routes the request, validates its query and generates its OpenAPI description from the
-declaration below. It does not parse the body. That may be YAML, and a JSON body is validated by the
-plan stage, which caches its work: a controller sends the same body again for every poll.
+FastAPI validates the query, and generates the OpenAPI description from `resolve`'s declaration.
+It does not parse the body. That may be YAML, and a JSON body is validated by the plan stage, which
+caches its work, since a controller sends the same body for every poll. A request with no query
+reaches the same function through `ShortCut`.
 """
 
 import asyncio
@@ -14,6 +15,7 @@ from fastapi import APIRouter, Body, Query, Request, Response, Security
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from pydantic import ConfigDict, PlainValidator, field_validator
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from api import inputs
 from api.web import problems
@@ -33,6 +35,7 @@ from fetcher.service.resolver import Resolver
 from fetcher.settings import Settings
 from fetcher.text import without_bom
 
+_PATH = "/v1/resolve"
 _CACHE_STATUS = {
     "hit": "channel-fetcher; hit",
     "revalidated": "channel-fetcher; fwd=stale; fwd-status=304",
@@ -113,32 +116,53 @@ class _UnparsedRequest(Request):
         return self._content
 
 
+async def _authenticate_and_read(request: Request) -> bytes:
+    """Check the token first, so that a stranger cannot make the service buffer a body."""
+    state = request.app.state
+    state.tokens.check(request.headers.get("authorization", ""))
+    return await read_body(request, state.resolver.settings)
+
+
 class _ResolveRoute(APIRoute):
-    """Checks the token before the body is read, and reads the body within the limits."""
+    """Reads the body itself, because FastAPI would read and parse it before any token check."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         validate_and_call = super().get_route_handler()
 
         async def handle(request: Request) -> Response:
-            state = request.app.state
-            state.tokens.check(request.headers.get("authorization", ""))
-            reading = read_body(request, state.resolver.settings)
-            if request.scope["query_string"]:
-                return await validate_and_call(_UnparsedRequest(request, await reading))
-            # With no query there is nothing to validate, and FastAPI's solving of the parameters
-            # would cost more than a cached answer does.
-            return await resolve(request, await reading, _NO_QUERY)
+            body = await _authenticate_and_read(request)
+            return await validate_and_call(_UnparsedRequest(request, body))
 
         return handle
+
+
+class ShortCut:
+    """A middleware that calls `resolve` directly for a request with no query, as a poll is.
+
+    FastAPI has nothing to validate in such a request, and its routing alone would add a quarter to
+    the CPU time of a cached answer.
+    """
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") != "POST" or scope["path"] != _PATH or scope["query_string"]:
+            await self._app(scope, receive, send)
+            return
+        request = Request(scope, receive)
+        response = await resolve(request, await _authenticate_and_read(request), _NO_QUERY)
+        await response(scope, receive, send)
 
 
 router = APIRouter(route_class=_ResolveRoute)
 
 
 @router.post(
-    "/v1/resolve",
+    _PATH,
     operation_id="resolve",
     summary="Resolve a Subscription to manifests that are ready to apply",
+    # This declares the scheme. The token has been checked by the time that dependencies run.
     dependencies=[Security(HTTPBearer(scheme_name="token", auto_error=False))],
     response_model=ResolveResponse,
     response_description="The whole result, or none if its digest is `knownDigest`.",

@@ -12,7 +12,7 @@ instead would move its objects into its own namespace, and prune the originals.
 
 from controller.agent.options import AgentOptions
 from controller.errors import EditedAfterDelivery
-from controller.inventory.model import fingerprint
+from controller.inventory.model import delivery_fingerprint
 from controller.inventory.store import InventoryStore
 from controller.objects import SubscriptionObject
 from controller.runtime.context import ControllerContext
@@ -33,7 +33,7 @@ async def has_cluster_admin(
         entry = store.inventory.entry(object_id(child.manifest))
         if entry is None or not entry.grants:
             return False
-        if fingerprint(child.manifest) not in entry.grants:
+        if delivery_fingerprint(child.manifest) not in entry.grants:
             edited.append((child, parent))
         chain.append(parent)
     # An edit does not block deletion, which uses only the inventory and not the edited spec.

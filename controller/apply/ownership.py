@@ -106,9 +106,8 @@ class Owner:
 
 def _in_release(live: Manifest, resource: Resource) -> bool:
     annotations = annotations_of(live)
-    return f"{annotations.get(_RELEASE_NAMESPACE)}/{annotations.get(_RELEASE_NAME)}" == release_of(
-        resource
-    )
+    release = f"{annotations.get(_RELEASE_NAMESPACE)}/{annotations.get(_RELEASE_NAME)}"
+    return release == release_of(resource)
 
 
 def _is_helms_hook(live: Manifest, resource: Resource) -> bool:

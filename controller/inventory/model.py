@@ -116,7 +116,7 @@ def entry_for(resource: Resource, slot: str | None, cluster_admin: bool) -> Inve
         hook=isinstance(resource, Hook),
         release=release_of(resource),
         slot=slot,
-        grants=[fingerprint(resource.manifest)] if inherits else [],
+        grants=[delivery_fingerprint(resource.manifest)] if inherits else [],
     )
 
 
@@ -126,7 +126,7 @@ def release_of(resource: Resource) -> str | None:
     return f"{release.namespace}/{release.name}" if release else None
 
 
-def fingerprint(manifest: Manifest) -> str:
+def delivery_fingerprint(manifest: Manifest) -> str:
     """Hash everything in a Subscription that decides what it delivers.
 
     That includes its labels, because the delivered objects inherit them.

@@ -80,7 +80,8 @@ def _connect_to_service(options: RuntimeOptions) -> ConnectionPool:
         trust = ssl.create_default_context(cafile=options.server_ca)
     except OSError as error:
         raise InvalidRequest(f"cannot read FETCHER_SERVER_CA ({options.server_ca})") from error
-    # uvicorn closes a connection that has been idle for 5 s, so stop reusing it before that.
+    # An idle connection is dropped early, so that a request is not sent on one that the service,
+    # or a proxy before it, is just closing.
     return ConnectionPool(verify=trust, limits=httpx2.Limits(keepalive_expiry=3))
 
 

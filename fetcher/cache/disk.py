@@ -38,7 +38,7 @@ class DiskCache:
         return self._folder / f"{kind}-v{FORMAT}-{name}"
 
     def used(self, path: Path) -> None:
-        """Note that a file at `path()` was read or has grown. That may evict files, even this one."""
+        """Note that a file at `path()` was read or has grown. That may evict it, or others."""
         try:
             os.utime(path)
             size = path.stat().st_size

@@ -56,10 +56,10 @@ class RequestObjects:
 
     def _require(self, kind: str, full_name: str, named_by: str) -> Manifest:
         if not self.has(kind, full_name):
-            field = "channels" if kind == "Channel" else "references"
+            # The reconciler sends all that exists, so the text must also fit a cluster's status.
             raise MissingReference(
-                f"{named_by} names the {kind} {full_name}, which does not exist or was not in the "
-                f"request; create it, or include it in the YAML or in `{field}`"
+                f"{kind} {full_name} does not exist, or was not sent with the Subscription; "
+                f"it is named by {named_by}"
             )
         return self._objects[kind, full_name]
 

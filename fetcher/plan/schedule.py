@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
+from functools import cached_property
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from fetcher.errors import InvalidRequest
@@ -64,13 +65,20 @@ class ScheduleRules:
     def at(self, now: datetime) -> tuple[Schedule, datetime | None]:
         """Return the schedule at `now`, and the time at which its `blocked` next changes."""
         blocked, change = self.window.at(now) if self.window and not self.paused else (False, None)
-        schedule = Schedule(
-            blocked=self.paused or blocked,
-            reason="Paused" if self.paused else "TimeWindow" if blocked else None,
-            until=change if blocked else None,
+        if not blocked:
+            return self._outside_blocking_window, change
+        update = {"blocked": True, "reason": "TimeWindow", "until": change}
+        return self._outside_blocking_window.model_copy(update=update), change
+
+    @cached_property
+    def _outside_blocking_window(self) -> Schedule:
+        """Nearly every answer has this schedule, so it is built once."""
+        return Schedule(
+            blocked=self.paused,
+            reason="Paused" if self.paused else None,
+            until=None,
             requeue_after_seconds=self.requeue_seconds,
         )
-        return schedule, change
 
 
 def read_schedule_rules(

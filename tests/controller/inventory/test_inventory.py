@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from controller.apply.volatile import slots
-from controller.inventory.model import DeleteHooks, Inventory, fingerprint
+from controller.inventory.model import DeleteHooks, Inventory, delivery_fingerprint
 from tests.controller.harness import HOSTING, App, binding, manifest
 from tests.support.objects import OCM, chart, cm
 
@@ -32,7 +32,8 @@ def test_stored_hashes_keep_their_values():
     annotations = {f"{OCM}/git-path": "a"}
     delivered = manifest("Subscription", "a", "b", annotations, {"c": "d"}, spec={"channel": "e/f"})
     assert (
-        fingerprint(delivered) == "269b7e61dd9fe068e989c097441ce34de3fe5a560b15bddabb7b1b8ec02b9da2"
+        delivery_fingerprint(delivered)
+        == "269b7e61dd9fe068e989c097441ce34de3fe5a560b15bddabb7b1b8ec02b9da2"
     )
     [hook] = DeleteHooks.model_validate_json(HOOKS.replace("/data/v", "/metadata/name")).hooks
     assert slots([hook]) == ["6e95f1a2c0b60337d92a81c1ca25790d-1"]
