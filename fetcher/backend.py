@@ -49,7 +49,10 @@ class Source:
         return next((value.get_secret_value() for value in values), None)
 
     def towards(self, type: str, url: str) -> "Source":
-        """A source that this one's content names. It gets these settings only on this origin."""
+        """The Source of a remote input that this source's content names.
+
+        It inherits the credentials and trust settings only if it has the same origin.
+        """
         if origin_of(url) is None or origin_of(url) != origin_of(self.url):
             return Source(type, url)
         return Source(type, url, self.credentials, self.config, self.insecure)

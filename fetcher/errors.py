@@ -1,4 +1,4 @@
-"""Every failure that a caller can see. The class name is the stable `code`."""
+"""Every failure that a caller can see. Each concrete class's name is its stable `code`."""
 
 import re
 from typing import ClassVar
@@ -58,7 +58,7 @@ class TransientError(FetcherError):
 
     @property
     def code(self) -> str:
-        # A backend may raise this class itself, and callers know that code by the other name.
+        # A backend may raise this class itself, and its released code is `PassingError`.
         return "PassingError" if type(self) is TransientError else super().code
 
 

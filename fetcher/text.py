@@ -1,4 +1,4 @@
-"""Turns the bytes of users' files into text. No other module knows of byte order marks (BOMs)."""
+"""Turns the bytes of users' files into text, and is the one place that matches their BOMs."""
 
 import codecs
 

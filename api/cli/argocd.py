@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from api import inputs
 from api.cli import options, output
-from controller.hub import manifestwork, pull, register
+from controller.hub import argocd_pull, argocd_register, manifestwork
 from fetcher.errors import InvalidRequest
 from fetcher.formats import yamlio
 from fetcher.models import Manifest, Notice
@@ -31,7 +31,7 @@ def pull_applications(
     max_work_bytes: Annotated[int, Option(min=1, help="The hub's limit.")] = manifestwork.MAX_BYTES,
 ) -> None:
     """Wrap each Application that has the pull label in a ManifestWork for its cluster."""
-    _print(*pull.build(inputs.read_objects(files, Settings()), max_bytes=max_work_bytes))
+    _print(*argocd_pull.build(inputs.read_objects(files, Settings()), max_bytes=max_work_bytes))
 
 
 @_register.command()
@@ -41,7 +41,7 @@ def account(
     namespaces: Namespaces = None,
 ) -> None:
     """For the new cluster: a ServiceAccount, its role and binding, and its token Secret."""
-    _print(register.account(service_account, system_namespace, namespaces or ()))
+    _print(argocd_register.account(service_account, system_namespace, namespaces or ()))
 
 
 @_register.command()
@@ -64,9 +64,9 @@ def cluster(
     if token_file == ca_file == "-":
         raise InvalidRequest("only one of --token-file and --ca-file can be -")
     token, ca = _read(token_file, "--token-file"), _read(ca_file, "--ca-file")
-    access = register.ClusterAccess(server, token, ca, aws_cluster_name, aws_role_arn)
-    scope = register.Scope(project, namespaces or (), cluster_resources)
-    _print([register.cluster_secret(name, access, scope, argocd_namespace, labels or ())])
+    access = argocd_register.ClusterAccess(server, token, ca, aws_cluster_name, aws_role_arn)
+    scope = argocd_register.Scope(project, namespaces or (), cluster_resources)
+    _print([argocd_register.cluster_secret(name, access, scope, argocd_namespace, labels or ())])
 
 
 def _read(path: str | None, option: str) -> str | None:

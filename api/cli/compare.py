@@ -66,7 +66,11 @@ def _comparable(old: Resource | None, new: Resource | None) -> list[Manifest]:
 
 
 def _secret_fields(items: list[Resource]) -> set[str]:
-    """The fields to mask. A template may put a Secret's value anywhere, so there it is all."""
+    """The fields to mask.
+
+    A template may put a Secret's value anywhere, so if the object was rendered with one, every
+    field but `apiVersion` and `kind` is masked.
+    """
     if any(item.sensitive for item in items):
         return {f"/{key}" for item in items for key in item.manifest} - {"/apiVersion", "/kind"}
     return set(_SECRET_FIELDS) if items[0].id.startswith("/Secret/") else set()

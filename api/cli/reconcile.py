@@ -63,7 +63,7 @@ def reconcile(
     import uvloop
 
     from api import logs
-    from api.limits import raise_open_file_limit
+    from api.open_files import raise_open_file_limit
     from controller.agent.dispatcher import Dispatcher
     from controller.agent.options import AgentOptions
     from controller.runtime import manager

@@ -1,4 +1,7 @@
-"""The outermost middleware: gives each request an id, answers its errors, logs and counts it."""
+"""The outermost middleware.
+
+It gives each request an id, turns its exceptions into problem responses, and logs and counts it.
+"""
 
 import random
 import re

@@ -9,7 +9,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from api import logs
-from api.limits import raise_open_file_limit
+from api.open_files import raise_open_file_limit
 from api.web.app import create_app
 from api.web.auth import Tokens
 from fetcher.errors import InvalidRequest

@@ -95,7 +95,10 @@ def _absolute(url: str, parent: str, path: str) -> str:
     segments = [segment for segment in rest.split("/") if segment]
     for segment in url.split("/"):
         if segment == ".." and not segments:
-            raise InvalidManifest(f"the URL of the submodule {path} climbs above its server")
+            raise InvalidManifest(
+                f"the URL of the submodule {path} has more `..` than the repository's URL has "
+                "folders; correct .gitmodules"
+            )
         if segment == "..":
             segments.pop()
         elif segment not in ("", "."):

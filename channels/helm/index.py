@@ -7,9 +7,9 @@ import orjson
 from yaml import CBaseLoader, MappingStartEvent, MarkedYAMLError, StreamEndEvent, YAMLError
 from yaml.reader import ReaderError
 
-from channels.helm.events import EventReader
 from channels.helm.parser_input import FIELDS, ParserInput
 from channels.helm.version import strings_in
+from channels.helm.yaml_events import EventReader
 from channels.transport.downloads import Body
 from fetcher.errors import LimitExceeded, SourceInvalid, SourceUnreachable
 from fetcher.settings import Settings

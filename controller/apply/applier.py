@@ -175,7 +175,7 @@ class Applier:
             live = await self._create(path, manifest, target.namespace)
         elif self._last_writes.get(resource.id) != _last_write(live, content):
             manifest["metadata"]["uid"] = live["metadata"]["uid"]
-            live = await apply_dropping_nulls(self._api, path, manifest, self.owner.manager)
+            live = await apply_dropping_nulls(self._api, path, manifest, self.owner.field_manager)
         self.writes[resource.id] = _last_write(live, content)
         return live
 
@@ -186,7 +186,7 @@ class Applier:
 
         If the object stays unowned, the hosting annotation is removed from `manifest`.
         """
-        claim, manager = self.owner.claim(live, resource), self.owner.manager
+        claim, manager = self.owner.claim(live, resource), self.owner.field_manager
         if not claim.owns:
             annotations = dict(annotations_of(manifest))
             annotations.pop(HOSTING_SUBSCRIPTION, None)
@@ -199,13 +199,13 @@ class Applier:
     async def _create(self, path: str, manifest: Manifest, namespace: str) -> Manifest:
         """Apply a new object, and create its namespace if that is missing."""
         try:
-            return await apply_dropping_nulls(self._api, path, manifest, self.owner.manager)
+            return await apply_dropping_nulls(self._api, path, manifest, self.owner.field_manager)
         except ApiError as error:
             if error.code != 404 or error.details.get("kind") != NAMESPACE.plural:
                 raise
         with ignoring(409):
             await self._api.create(NAMESPACE.collection(), {"metadata": {"name": namespace}})
-        return await apply_dropping_nulls(self._api, path, manifest, self.owner.manager)
+        return await apply_dropping_nulls(self._api, path, manifest, self.owner.field_manager)
 
     async def _kind(self, resource: Resource) -> Kind:
         """Find the resource's kind, waiting for it if this pass has applied its CRD."""

@@ -52,7 +52,7 @@ class Owner:
     """Looks up a local Subscription by `namespace/name`."""
 
     @property
-    def manager(self) -> str:
+    def field_manager(self) -> str:
         """The field manager. Each Subscription has its own, as several may write to one object."""
         name = f"channel-fetcher:{self.subscription}"
         if len(name) <= _MAX_MANAGER_LENGTH:
@@ -62,7 +62,10 @@ class Owner:
         )
 
     def hosts(self, live: Manifest) -> bool:
-        """Whether the object names this Subscription as its host, or a twin that does not exist."""
+        """Whether the object's hosting annotation names this Subscription.
+
+        The same name with or without `-local` counts too, unless that Subscription exists.
+        """
         host, own = annotations_of(live).get(HOSTING_SUBSCRIPTION), str(self.subscription)
         twins = (f"{own}-local", own.removesuffix("-local"))
         return host == own or (host in twins and not self._has_other_host(live))
@@ -78,13 +81,15 @@ class Owner:
         if not ours and not self.cluster_admin:
             raise self.not_ours(live, resource)
         if option == "replace":
-            return Claim(True, frozenset(fields.managers(live) - _CONTROL_PLANE - {self.manager}))
+            return Claim(
+                True, frozenset(fields.managers(live) - _CONTROL_PLANE - {self.field_manager})
+            )
         if not ours:
             return Claim(owns=option == "mergeandown")
         deployers = fields.managers_of_annotation(live, HOSTING_SUBSCRIPTION)
         if _in_release(live, resource):
             deployers |= fields.managers_of_annotation(live, _RELEASE_NAME)
-        return Claim(True, frozenset(deployers - {self.manager}))
+        return Claim(True, frozenset(deployers - {self.field_manager}))
 
     def not_ours(self, live: Manifest, resource: Resource) -> NotOurs:
         """Build the error for an object that this Subscription may not touch."""

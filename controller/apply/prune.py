@@ -85,7 +85,7 @@ class Pruner:
                 raise
             except TimedOut as error:
                 errors.append(error)
-                break  # To finish terminating, the object may need one that is next in line.
+                break  # Its finalizer may need an object that would be deleted next.
             except ReconcileError as error:
                 errors.append(error)
         self._inventory.remove(finished)
@@ -107,9 +107,9 @@ class Pruner:
 
     async def _delete(self, live: LiveObject, entry: InventoryEntry, held_in: set[str]) -> None:
         await self._applier.delete(live, entry.sensitive)
-        # Two kinds of object are awaited. A delivered Subscription needs its entry in this
-        # inventory to clean up with clusterAdmin. A custom resource needs the operator that came
-        # with its CRD.
+        # Wait for two kinds of deletion to finish before going on. A delivered Subscription needs
+        # its entry in this inventory to clean up with clusterAdmin, and a custom resource needs the
+        # operator that came with its CRD.
         has_own_crd = any(ObjectId.parse(id).is_a(CRD) for id in held_in)
         if (live.target.is_a(SUBSCRIPTION) or has_own_crd) and live.target != self._subscription_id:
             await self._applier.await_deletion(live)

@@ -44,7 +44,7 @@ class Rollout:
         self._pruner = Pruner(applier, store, events)
         self.is_new = self._digest != self._inventory.digest
         self._progress = self._inventory.progress_for(self._digest) if self.is_new else None
-        self._resources, self._entries = self._plan()
+        self._resources, self._entries = self._resources_and_entries()
 
     async def run(self) -> None:
         refuse_unsupported(self._hooks)
@@ -71,7 +71,7 @@ class Rollout:
         await self._apply(self._resources)
         await self._prune()
 
-    def _plan(self) -> tuple[list[Resource], list[InventoryEntry]]:
+    def _resources_and_entries(self) -> tuple[list[Resource], list[InventoryEntry]]:
         """The objects to apply and their entries, with the recorded names where those are kept."""
         named = {entry.slot: entry.id for entry in reversed(self._inventory.entries) if entry.slot}
         resources, entries = [], []

@@ -1,1 +1,4 @@
-"""Builds the objects that a hub sends to its managed clusters. Nothing here contacts a cluster."""
+"""What runs on a hub: the builders of the objects that it sends to its managed clusters.
+
+The commands use the builders without the extra `controller`, so a builder never contacts a cluster.
+"""

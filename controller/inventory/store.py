@@ -67,7 +67,7 @@ class InventoryStore:
         self._saved, self._version = text, stored["metadata"]["resourceVersion"]
 
     async def load_delete_hooks(self, cluster_admin: bool) -> list[Hook]:
-        """Read the delete hooks. Those that a tenant stored are withheld from clusterAdmin."""
+        """Read the delete hooks, unless a tenant stored them and they would run as an admin."""
         if not (stored := await self._api.find(self._path(SECRET))):
             return []
         with self._reading(SECRET):
@@ -127,7 +127,8 @@ class InventoryStore:
         except (KeyError, TypeError, ValueError, OSError, EOFError, zlib.error):
             raise InventoryDamaged(
                 f"{kind.name} {self._namespace}/{self._name} cannot be read. Restore it, or delete "
-                "it to go on without what it recorded",
+                "it to go on; objects that only it lists are then never pruned, and hooks that it "
+                "stores never run",
             ) from None
 
     @contextmanager

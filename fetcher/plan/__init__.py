@@ -78,7 +78,7 @@ class Plan:
             name=release_name(chart, package.alias, metadata.uid),
             namespace=namespace or self.namespace,
             values=(*package.values, inline),
-            secret=package.secret,
+            sensitive=package.sensitive,
             is_upgrade=self.is_upgrade,
             skip_schema=is_true(metadata.annotation("skip-schema-validation")),
         )

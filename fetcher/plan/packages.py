@@ -31,7 +31,7 @@ class Release:
     namespace: str
     values: tuple[ValuesFile | Manifest, ...] = field(default=(), repr=False)
     """Layers of values, merged as Helm merges `--values` flags: later layers win."""
-    secret: bool = False
+    sensitive: bool = False
     is_upgrade: bool = False
     skip_schema: bool = False
 
@@ -43,7 +43,7 @@ class Package:
     alias: str = ""
     fields: list[Override] = field(default_factory=list)
     values: list[ValuesFile | Manifest] = field(default_factory=list, repr=False)
-    secret: bool = False
+    sensitive: bool = False
     size: int = 0
     """The size, as JSON, of the values that came from `valuesFrom`."""
 
@@ -64,7 +64,7 @@ def read_packages(
                 package.fields.append(override)
             elif values := _values_from(ref, subscription.metadata.namespace, objects, settings):
                 package.values.append(values)
-                package.secret |= ref.kind == "Secret"
+                package.sensitive |= ref.kind == "Secret"
                 package.size += (size := len(orjson.dumps(values)))
                 total += size
                 settings.check("max_request_bytes", total, "the size of the valuesFrom values")

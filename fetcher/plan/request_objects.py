@@ -56,7 +56,7 @@ class RequestObjects:
 
     def _require(self, kind: str, full_name: str, named_by: str) -> Manifest:
         if not self.has(kind, full_name):
-            # The reconciler sends all that exists, so the text must also fit a cluster's status.
+            # This also appears in a Subscription's status, where the object really is missing.
             raise MissingReference(
                 f"{kind} {full_name} does not exist, or was not sent with the Subscription; "
                 f"it is named by {named_by}"

@@ -52,7 +52,7 @@ def target_in(
 
 def _source(channel: Channel, objects: RequestObjects, types: Collection[str]) -> Source:
     what, spec = f"Channel {channel.metadata.full_name}", channel.spec
-    kind = _type(spec.type, what, types)
+    channel_type = _type(spec.type, what, types)
     url = spec.pathname.strip()
     if not url or not url.isprintable():
         raise InvalidRequest(f"{what}: spec.pathname must be a URL on one line")
@@ -68,22 +68,22 @@ def _source(channel: Channel, objects: RequestObjects, types: Collection[str]) -
         raise InvalidRequest(f"{what}: its Secret needs both clientCert and clientKey, or neither")
     insecure = spec.insecure_skip_verify or is_true(config.get("insecureSkipVerify"))
     credentials = {key: SecretStr(value) for key, value in secret.items()}
-    return Source(kind, url, credentials, config, insecure)
+    return Source(channel_type, url, credentials, config, insecure)
 
 
 def _type(spelled: str, what: str, types: Collection[str]) -> str:
-    kind = spelled.strip().lower()
-    if kind == "namespace":
+    channel_type = spelled.strip().lower()
+    if channel_type == "namespace":
         raise UnsupportedChannel(
             f"{what} has the type Namespace: such a channel keeps its objects inside a cluster, "
             "to which this service has no access; publish them to Git or a bucket"
         )
     known = sorted(name for name in types if ":" not in name)
-    if kind not in known:
+    if channel_type not in known:
         raise UnsupportedChannel(
             f"{what} has the type {spelled!r}; the known types are {', '.join(known)}"
         )
-    return "git" if kind == "github" else kind
+    return "git" if channel_type == "github" else channel_type
 
 
 def _git_selector(subscription: Subscription) -> Selector:

@@ -19,7 +19,7 @@ from fetcher.cache.singleflight import SingleFlight
 from fetcher.errors import ContentError, LimitExceeded
 from fetcher.metrics import Metrics
 from fetcher.render import plain
-from fetcher.render.job import Job, Render, cache_key, encoding_json
+from fetcher.render.job import Render, RenderJob, cache_key, encoding_json
 from fetcher.threads import ThreadPool
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ class RenderCache:
             self._memory.put(key, packed := _pack(plain.render_file(content, path, self._settings)))
         return packed
 
-    async def of_job(self, job: Job) -> bytes:
+    async def of_job(self, job: RenderJob) -> bytes:
         packed = self._memory.get(job.key)
         self._metrics.looked_up("render", packed is not None)
         if failure := self._failed.get(job.key):
@@ -73,13 +73,13 @@ class RenderCache:
         self._runners.close()
         self._disk_threads.close()
 
-    async def _load_or_render(self, job: Job) -> bytes:
+    async def _load_or_render(self, job: RenderJob) -> bytes:
         # Even the key must stay in memory, since it is a hash of the Secret's values.
-        packed = await (self._render(job) if job.secret else self._through_disk(job))
+        packed = await (self._render(job) if job.sensitive else self._through_disk(job))
         self._memory.put(job.key, packed)
         return packed
 
-    async def _through_disk(self, job: Job) -> bytes:
+    async def _through_disk(self, job: RenderJob) -> bytes:
         packed = await self._disk_threads.run(self._disk.get, "render", job.key)
         self._metrics.looked_up("disk", packed is not None)
         if packed is None:
@@ -87,7 +87,7 @@ class RenderCache:
             await self._disk_threads.run(self._disk.put, "render", job.key, packed)
         return packed
 
-    async def _through_redis(self, job: Job) -> bytes:
+    async def _through_redis(self, job: RenderJob) -> bytes:
         if self._redis is None:
             return await self._render(job)
         packed = await self._redis.get(job.key)
@@ -96,7 +96,7 @@ class RenderCache:
             await self._redis.put(job.key, packed := await self._render(job))
         return packed
 
-    async def _render(self, job: Job) -> bytes:
+    async def _render(self, job: RenderJob) -> bytes:
         def run() -> bytes:
             self._metrics.render_queue.dec()
             self._metrics.renders.labels(job.tool).inc()

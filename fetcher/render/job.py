@@ -46,14 +46,14 @@ class Render(BaseModel):
 
 
 @dataclass(frozen=True)
-class Job:
-    """A render whose every input has been read."""
+class RenderJob:
+    """A chart or kustomization with all its inputs read, ready to be rendered."""
 
     tool: str
     key: str
     run: Callable[[], Render]
     """It blocks. If it raises a ContentError other than LimitExceeded, that is cached too."""
-    secret: bool = False
+    sensitive: bool = False
     """It uses a Secret's values, so its result stays in memory."""
 
 
@@ -77,7 +77,7 @@ def fingerprint_of(files: Mapping[str, bytes], *parameters: object) -> str:
 
 
 def _hash(version: int, files: Mapping[str, bytes], parameters: tuple[object, ...]) -> str:
-    """The files are hashed here. A hash that a source supplied could name another's content."""
+    """Hash the bytes here, since a source could forge a digest to get another tenant's render."""
     hashes = sorted(
         (ascii(path), hashlib.sha256(content).hexdigest()) for path, content in files.items()
     )

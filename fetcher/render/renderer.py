@@ -17,7 +17,7 @@ from fetcher.plan import Plan
 from fetcher.plan.targets import ChannelTarget
 from fetcher.render import helm, kustomize
 from fetcher.render.cache import RenderCache, unpack
-from fetcher.render.job import Job, Render
+from fetcher.render.job import Render, RenderJob
 from fetcher.render.sandbox.tools import Tools
 from fetcher.settings import Settings
 from fetcher.sources.reader import TrackedReader
@@ -59,9 +59,9 @@ class Renderer:
 
     def _preparers(
         self, units: Units, reader: TrackedReader, plan: Plan, warnings: list[Notice]
-    ) -> dict[str, Callable[[], Job]]:
+    ) -> dict[str, Callable[[], RenderJob]]:
         """For each chart's and kustomization's path, the call that reads it and returns its job."""
-        preparers: dict[str, Callable[[], Job]] = {}
+        preparers: dict[str, Callable[[], RenderJob]] = {}
         for unit in units.kustomizations:
             overrides = plan.kustomization_overrides(unit.file, self.settings)
             preparers[unit.path] = partial(
@@ -75,7 +75,7 @@ class Renderer:
         return preparers
 
     async def _run_jobs(
-        self, preparers: dict[str, Callable[[], Job]], session: SourceSession
+        self, preparers: dict[str, Callable[[], RenderJob]], session: SourceSession
     ) -> _Parts:
         """Run a few jobs at a time, since each holds all its files in memory.
 

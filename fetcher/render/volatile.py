@@ -99,11 +99,11 @@ def mark_volatile(
     calls: TemplateCalls,
     fingerprint: str,
     unit: str,
-    secret: bool = False,
+    sensitive: bool = False,
 ) -> Render:
     """Call `render`, twice if needed, and return the first result with volatile fields marked.
 
-    If `secret` is true, the warnings name only templates, and not objects or fields.
+    If `sensitive` is true, the warnings name only templates, and not objects or fields.
     """
     first = render()
     if calls.can_differ:
@@ -113,7 +113,7 @@ def mark_volatile(
             document.volatile = _fields(document, twin, calls.uses_lookup)
             document.fingerprint = fingerprint if document.volatile else ""
     if volatile := [document for document in first.documents if document.volatile]:
-        first.warnings.append(_volatile_warning(volatile, unit, secret))
+        first.warnings.append(_volatile_warning(volatile, unit, sensitive))
     if calls.uses_lookup:
         first.warnings.append(_lookup_warning(unit))
     return first
@@ -190,11 +190,11 @@ def _label(item: Any) -> str:
     return json_digest(item.get("name", item) if isinstance(item, dict) else item)
 
 
-def _volatile_warning(documents: list[Document], unit: str, secret: bool) -> Notice:
+def _volatile_warning(documents: list[Document], unit: str, sensitive: bool) -> Notice:
     # A Secret's values may appear in object names and map keys too.
     names = sorted(
         {
-            f"those of {document.origin}" if secret else f"{_shown(document)} {field.path}"
+            f"those of {document.origin}" if sensitive else f"{_shown(document)} {field.path}"
             for document in documents
             for field in document.volatile
         }

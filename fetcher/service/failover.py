@@ -74,7 +74,7 @@ class Failover:
     async def _attempt_stale(
         self, target: ChannelTarget, failures: Failures
     ) -> Resolution | _Failed:
-        """Try again for each further source that turns out to be down."""
+        """Run with last good pins, and repeat whenever another remote input proves to be down."""
         while True:
             attempt = await self._attempt(target, failures, allow_stale=True)
             if isinstance(attempt, Resolution):
@@ -103,7 +103,8 @@ class Failover:
                 error = SourceUnreachable(str(gone))
             except FetcherError as final:
                 if isinstance(final, PathNotFound | ChartNotFound):
-                    # If an outage fell back on an older pin, it would bring back what was deleted.
+                    # These pins become the fallback although they gave no result. Otherwise an
+                    # outage would serve the deleted path again, from an older pin.
                     session.mark_pins_good()
                 return _Failed(final, session.report())
             else:

@@ -104,7 +104,7 @@ async def _sleep(latest: Resolution, wakeup: asyncio.Event, seconds: float) -> b
     wakeup.clear()
     pinned, stale = latest.sources.pinned, latest.sources.stale
     if seconds > 0 and not stale and any(state.has_moved_since(pin) for state, pin in pinned):
-        # The news came during the last poll, when this request was not watching.
+        # A webhook or a new revision arrived during the last poll, before the watch began.
         await asyncio.sleep(_SHORTEST_SLEEP_SECONDS)
         return True
     for state, _ in pinned:

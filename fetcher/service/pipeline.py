@@ -20,7 +20,7 @@ class Pipeline:
     results: ResultCache
 
     async def run(self, plan: Plan, target: ChannelTarget, session: SourceSession) -> Shaped:
-        """Every request is pinned. The other stages run only if something it reads has changed."""
+        """Pin the source, and reuse the cached result unless a file that it read has changed."""
         await session.pin(target.source, target.selector)
         build = partial(self._build, plan, target, session)
         return await self.results.reuse_or_build((plan.key, target.channel), session, build)

@@ -58,7 +58,10 @@ class Backends:
         return self._backends[type]
 
     def call_limit(self, source: Source) -> asyncio.Semaphore:
-        """The semaphore to hold round `call`. A pin takes its time after it has acquired this."""
+        """The semaphore to hold around `call`.
+
+        The caller acquires it, so that a look-up can take its timestamp after the wait.
+        """
         return self._call_limits.setdefault(source.url, asyncio.Semaphore(_CALLS_PER_SOURCE))
 
     async def call(self, source: Source, stage: str, work: Callable[[Backend], Value]) -> Value:

@@ -36,7 +36,7 @@ SECOND = 1_000_000
 
 # A queued look-up waits this long for the running one, which may hang, and then starts anyway.
 _MAX_QUEUE_SECONDS = 1
-# The callers of one look-up get this long to send their next requests, and so share the next one.
+# A queued look-up is delayed this long, so that callers who were just answered can still join it.
 _BATCH_SECONDS = 0.004
 
 PinKey = tuple[str, Selector]

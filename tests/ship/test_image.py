@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from api import tools
+from api import conda
 from tests.ship.examples import assert_all_resolved
 from tests.support import programs
 
@@ -128,7 +128,7 @@ def test_the_image_serves_the_examples(buildah, checkout, subscriptions):
     facts = inside("id -u; helm version --short; kustomize version; command -v git ssh || true")
     user, *versions = facts.splitlines()
     assert user == "65532"
-    for version, pin in zip(versions, tools.PINNED, strict=True):
+    for version, pin in zip(versions, conda.PINNED, strict=True):
         assert pin.partition("==")[2] in version
     inside("python -c 'import lightkube, api.demo.compose'")
     assert sorted(config["Volumes"]) == [f"/{path}" for path in WRITABLE]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from api import tools
+from api import conda
 
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = ROOT / ".tools"
@@ -25,12 +25,12 @@ def installed(name, *packages):
     """The `bin` folder of an environment with these packages."""
     TOOLS.mkdir(exist_ok=True)
     with FileLock(TOOLS / "lock"):
-        return tools.install(TOOLS / name, packages)
+        return conda.install(TOOLS / name, packages)
 
 
 def pinned():
     """A folder with only helm 4 and kustomize."""
-    return installed("pinned", *tools.PINNED)
+    return installed("pinned", *conda.PINNED)
 
 
 def helm3():

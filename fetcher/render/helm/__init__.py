@@ -12,7 +12,7 @@ from fetcher.render.helm.failures import without_values
 from fetcher.render.helm.output import OutputReader
 from fetcher.render.helm.schema import SKIP_HINT, check_schemas
 from fetcher.render.helm.values import merged_values
-from fetcher.render.job import Job, Render, cache_key, fingerprint_of
+from fetcher.render.job import Render, RenderJob, cache_key, fingerprint_of
 from fetcher.render.sandbox.tools import Tool, Tools, failure_message
 from fetcher.render.volatile import find_calls, mark_volatile
 from fetcher.sources.reader import TrackedReader
@@ -22,16 +22,16 @@ _ARCHIVE = "chart.tgz"
 
 def prepare(
     reader: TrackedReader, path: str, release: Release, cluster: Cluster, tools: Tools
-) -> Job:
+) -> RenderJob:
     """Read the chart and its values, and return the job that renders them."""
     helm = tools.find("helm")
     chart = load_chart(reader, path, Budget(reader.settings, f"the chart {path}".strip()))
     values = merged_values(reader, path, release.values)
     fingerprint = fingerprint_of(chart.files, values.decode())
     arguments = _arguments(release, cluster)
-    key = cache_key({}, "helm", helm.identity, path, fingerprint, arguments, release.secret)
+    key = cache_key({}, "helm", helm.identity, path, fingerprint, arguments, release.sensitive)
     run = _Template(tools, helm, path, chart, release, arguments, values, fingerprint)
-    return Job("helm", key, run, release.secret)
+    return RenderJob("helm", key, run, release.sensitive)
 
 
 def _arguments(release: Release, cluster: Cluster) -> list[str]:
@@ -65,11 +65,13 @@ class _Template:
             check_schemas(self.chart.files, self.path, SKIP_HINT)
         calls = find_calls(self.chart.files, self.values)
         unit = f"the chart {self.chart.name}"
-        return mark_volatile(self._render_once, calls, self.fingerprint, unit, self.release.secret)
+        return mark_volatile(
+            self._render_once, calls, self.fingerprint, unit, self.release.sensitive
+        )
 
     def _render_once(self) -> Render:
-        files, secret = self.chart.files, self.release.secret
-        withhold = secret and not self.tools.reveal_secrets
+        files, sensitive = self.chart.files, self.release.sensitive
+        withhold = sensitive and not self.tools.reveal_secrets
         result = self.tools.run(self.helm, self.arguments, {_ARCHIVE: pack(files)}, self.values)
         if not result.ok:
             message = failure_message(result.errors)
@@ -79,5 +81,5 @@ class _Template:
                 else f"helm cannot render {self.path or self.chart.name}: {message}"
             )
         release = ReleaseInfo(name=self.release.name, namespace=self.release.namespace)
-        reader = OutputReader(self.path, files, release, self.tools.settings, secret, withhold)
+        reader = OutputReader(self.path, files, release, self.tools.settings, sensitive, withhold)
         return reader.read(result.output)

@@ -9,7 +9,7 @@ from fetcher.formats import yamlio
 from fetcher.formats.objects import locate
 from fetcher.models import Cluster
 from fetcher.render.budget import Budget
-from fetcher.render.job import Document, Job, Render, cache_key, fingerprint_of
+from fetcher.render.job import Document, Render, RenderJob, cache_key, fingerprint_of
 from fetcher.render.kustomize.charts import ChartStager
 from fetcher.render.kustomize.staging import SOURCE_ROOT, Folder, Staging
 from fetcher.render.kustomize.walk import Walk
@@ -21,7 +21,7 @@ from fetcher.sources.reader import TrackedReader
 
 def prepare(
     reader: TrackedReader, path: str, overrides: Mapping[str, Any], cluster: Cluster, tools: Tools
-) -> Job:
+) -> RenderJob:
     """Stage everything that the kustomization refers to, and return the job that builds it."""
     kustomize = tools.find("kustomize")
     unit = Folder(reader, SOURCE_ROOT, reader.real_path(path), path or ".")
@@ -31,7 +31,7 @@ def prepare(
     helm = tools.find("helm") if charts.used else None
     identities = kustomize.identity, helm and helm.identity
     key = cache_key(staging.files, "kustomize", identities, path, unit.path, staging.names)
-    return Job("kustomize", key, _Build(tools, kustomize, helm, unit, staging, charts))
+    return RenderJob("kustomize", key, _Build(tools, kustomize, helm, unit, staging, charts))
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,8 @@ class Staging:
         self.budget.spend(len(content))
         if self.files.setdefault(path, content) != content:
             raise folder.error(
-                f"{self.with_user_names(path)} is used in two ways that conflict; copy it"
+                f"{self.with_user_names(path)} is needed with two different contents; copy it, "
+                "and point one of the references at the copy"
             )
 
     def root_for(self, remote: GitFolder) -> str:

@@ -138,4 +138,4 @@ def test_whose_fields_are_taken_in_an_owned_object(annotations, managers, asked,
     ids=["short", "longest", "hashed"],
 )
 def test_the_field_manager_keeps_its_released_name(name, manager):
-    assert owner(name).manager == manager
+    assert owner(name).field_manager == manager

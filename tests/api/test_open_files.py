@@ -3,7 +3,7 @@ from resource import RLIM_INFINITY as UNLIMITED
 
 import pytest
 
-from api.limits import raise_open_file_limit
+from api.open_files import raise_open_file_limit
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,9 @@ class EventReader:
     def _build(self, event: Any, keys: Container[str] | None) -> Any:
         self._held += 1
         if self._held > _MAX_HELD_NODES:
-            raise LimitExceeded(f"{self._what} has over {_MAX_HELD_NODES} values in one place")
+            raise LimitExceeded(
+                f"{self._what} has an entry that, with all anchors, is over {_MAX_HELD_NODES} nodes"
+            )
         if type(event) is MappingStartEvent:
             return self.mapping(
                 lambda key, first: (

@@ -22,7 +22,9 @@ async def _download(prefix: Path, packages: Sequence[str]) -> None:
     try:
         import rattler
     except ImportError as error:
-        raise InvalidRequest("this needs py-rattler: install the extra `tools`") from error
+        raise InvalidRequest(
+            "downloading helm and kustomize needs py-rattler: install the extra `tools`"
+        ) from error
     try:
         system = rattler.VirtualPackage.detect()
         records = await rattler.solve(["conda-forge"], packages, virtual_packages=system)

@@ -1,4 +1,4 @@
-"""Raises the process's resource limits for the long-running commands."""
+"""Raises the limit on open files, for the service and the reconciler."""
 
 import resource
 from contextlib import suppress
