@@ -1,8 +1,6 @@
 """What the service measures: the Prometheus metrics, and each request's time in each stage."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -19,13 +17,25 @@ class Trace:
     cache: Literal["hit", "revalidated", "miss"] = "hit"
     """`revalidated` means that the source was asked, and the cached result was still right."""
 
-    @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        began = time.perf_counter()
-        try:
-            yield
-        finally:
-            self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - began
+    def stage(self, name: str, *, even_if_it_fails: bool = False) -> "_StageTimer":
+        """A context manager that adds its time to this stage."""
+        return _StageTimer(self.seconds, name, even_if_it_fails)
+
+
+@dataclass(slots=True)
+class _StageTimer:
+    seconds: dict[str, float]
+    name: str
+    even_if_it_fails: bool
+    began: float = 0
+
+    def __enter__(self) -> None:
+        self.began = time.perf_counter()
+
+    def __exit__(self, error: object, *_: object) -> None:
+        if error is None or self.even_if_it_fails:
+            elapsed = time.perf_counter() - self.began
+            self.seconds[self.name] = self.seconds.get(self.name, 0) + elapsed
 
 
 class Metrics:

@@ -10,6 +10,10 @@ def decode(content: bytes, errors: str = "strict") -> str:
     return webencodings.decode(content, webencodings.UTF8, errors)[0]
 
 
+def has_bom(content: bytes) -> bool:
+    return content.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+
+
 def without_bom(content: bytes) -> bytes:
     """Drop a UTF-8 BOM and decode nothing, as Helm does with every file of a chart."""
     return content.removeprefix(codecs.BOM_UTF8)

@@ -59,7 +59,7 @@ def create_app(resolver: Resolver, tokens: Tokens) -> FastAPI:
     for router in routers:
         app.include_router(router)
     paths = {getattr(route, "path", "") for r in (app.router, *routers) for route in r.routes}
-    app.add_middleware(resolve.ShortCut)
+    app.add_middleware(resolve.ShortCut, resolver=resolver, tokens=tokens)
     # The middleware that is added last is the outermost.
     app.add_middleware(RequestLog, metrics=resolver.metrics, paths=paths)
     return app

@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+from collections.abc import Mapping
 
 import structlog
 
@@ -26,9 +27,8 @@ class Tokens:
         if self.required and not self._accepted:
             raise InvalidRequest("FETCHER_TOKEN or FETCHER_TOKEN_FILE is set, but holds no token")
 
-    def check(self, authorization: str) -> None:
-        # Starlette decodes headers as Latin-1, so this gives back the bytes that were sent.
-        scheme, _, given = authorization.encode("latin-1").partition(b" ")
+    def check(self, headers: Mapping[bytes, bytes]) -> None:
+        scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
         matches = [hmac.compare_digest(given.strip(), token) for token in self._accepted]
         if self.required and not (scheme.lower() == b"bearer" and any(matches)):
             raise Unauthenticated("send the service's token as `Authorization: Bearer TOKEN`")

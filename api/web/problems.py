@@ -35,13 +35,16 @@ def problem_response(scope: Scope, error: FetcherError) -> Response:
 
 
 async def _on_invalid_parameters(request: Request, error: RequestValidationError) -> Response:
-    faults = [
-        f"{fault['loc'][-1]!r} is not a known query parameter"
-        if fault["type"] == "extra_forbidden"
-        else f"{' '.join(map(str, fault['loc']))}: {fault['msg']}"
-        for fault in error.errors()[:5]
-    ]
+    faults = map(_describe, error.errors()[:5])
     return problem_response(request.scope, InvalidRequest("; ".join(faults)))
+
+
+def _describe(fault: dict[str, Any]) -> str:
+    if fault["loc"][0] == "body":
+        return "the request has no body"
+    if fault["type"] == "extra_forbidden":
+        return f"{fault['loc'][-1]!r} is not a known query parameter"
+    return f"the query parameter {fault['loc'][-1]} is not valid ({fault['msg']})"
 
 
 async def _on_unknown_path(request: Request, _: HTTPException) -> Response:

@@ -6,8 +6,7 @@ It gives each request an id, turns its exceptions into problem responses, and lo
 import random
 import re
 import time
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Collection
 from functools import cache
 from typing import Any
 
@@ -25,14 +24,24 @@ _REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
 _CALLER_GONE = 499
 
 
-@dataclass(slots=True)
 class RequestRecord:
-    """What a route adds to its request's log line and metrics. It is `request.state.record`."""
+    """A request's id and headers, and what its route adds to the log line and the metrics.
 
-    id: str
-    began: float = field(default_factory=time.perf_counter)
-    trace: Trace = field(default_factory=Trace)
-    fields: dict[str, Any] = field(default_factory=dict)
+    Routes find it as `request.state.record`.
+    """
+
+    def __init__(self, scope: Scope) -> None:
+        self.began = time.perf_counter()
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        # The caller's id is used only if it is safe to repeat in a header and in the log.
+        given = self.headers.get(b"x-request-id")
+        self.id = given.decode() if given and _REQUEST_ID.fullmatch(given) else _new_id()
+        self.trace = Trace()
+        self.fields: dict[str, Any] = {}
+
+
+def _new_id() -> str:
+    return f"{random.getrandbits(64):016x}"
 
 
 class RequestLog:
@@ -48,13 +57,13 @@ class RequestLog:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        record = scope.setdefault("state", {})["record"] = RequestRecord(_request_id(scope))
+        record = scope.setdefault("state", {})["record"] = RequestRecord(scope)
 
-        async def send_recorded(message: Message) -> None:
+        def send_recorded(message: Message) -> Awaitable[None]:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], (b"x-request-id", record.id.encode())]
                 self._write(record, scope["path"], message["status"])
-            await send(message)
+            return send(message)
 
         try:
             await self._app(scope, receive, send_recorded)
@@ -84,9 +93,3 @@ class RequestLog:
             ms=round((time.perf_counter() - record.began) * 1000, 2),
             **record.fields,
         )
-
-
-def _request_id(scope: Scope) -> str:
-    """The caller's X-Request-Id if it is safe to repeat in a header and a log, or a new one."""
-    given: bytes = dict(scope["headers"]).get(b"x-request-id", b"")
-    return given.decode() if _REQUEST_ID.fullmatch(given) else random.randbytes(8).hex()

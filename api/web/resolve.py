@@ -3,7 +3,7 @@
 FastAPI validates the query, and generates the OpenAPI description from `resolve`'s declaration.
 It does not parse the body. That may be YAML, and a JSON body is validated by the plan stage, which
 caches its work, since a controller sends the same body for every poll. A request with no query
-reaches the same function through `ShortCut`.
+skips FastAPI through `ShortCut`, and gets the same `_answer`.
 """
 
 import asyncio
@@ -19,6 +19,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from api import inputs
 from api.web import problems
+from api.web.auth import Tokens
 from api.web.body import read_body, while_connected
 from api.web.requestlog import RequestRecord
 from fetcher.errors import (
@@ -37,9 +38,9 @@ from fetcher.text import without_bom
 
 _PATH = "/v1/resolve"
 _CACHE_STATUS = {
-    "hit": "channel-fetcher; hit",
-    "revalidated": "channel-fetcher; fwd=stale; fwd-status=304",
-    "miss": "channel-fetcher; fwd=miss",
+    "hit": b"channel-fetcher; hit",
+    "revalidated": b"channel-fetcher; fwd=stale; fwd-status=304",
+    "miss": b"channel-fetcher; fwd=miss",
 }
 _HEADERS = {
     "Cache-Status": "RFC 9211: `hit`, `fwd=stale` if the source was asked, or `fwd=miss`.",
@@ -99,60 +100,59 @@ class YamlQuery(Polling):
         return fields | {"cluster": cluster}
 
 
-_NO_QUERY = YamlQuery()
-
-
 class _UnparsedRequest(Request):
     """A request whose body has been read, and which gives FastAPI the bytes even if it is JSON."""
 
-    def __init__(self, request: Request, content: bytes) -> None:
+    def __init__(self, request: Request, content: bytearray) -> None:
         super().__init__(request.scope, request.receive)
         self._content = content
 
-    async def body(self) -> bytes:
+    async def body(self) -> Any:
         return self._content
 
-    async def json(self) -> bytes:
+    async def json(self) -> Any:
         return self._content
-
-
-async def _authenticate_and_read(request: Request) -> bytes:
-    """Check the token first, so that a stranger cannot make the service buffer a body."""
-    state = request.app.state
-    state.tokens.check(request.headers.get("authorization", ""))
-    return await read_body(request, state.resolver.settings)
 
 
 class _ResolveRoute(APIRoute):
-    """Reads the body itself, because FastAPI would read and parse it before any token check."""
+    """Checks the token, and then reads the body. FastAPI would parse the body before any check."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         validate_and_call = super().get_route_handler()
 
         async def handle(request: Request) -> Response:
-            body = await _authenticate_and_read(request)
+            state, headers = request.app.state, request.state.record.headers
+            state.tokens.check(headers)
+            body = await read_body(headers, request.receive, state.resolver.settings)
             return await validate_and_call(_UnparsedRequest(request, body))
 
         return handle
 
 
 class ShortCut:
-    """A middleware that calls `resolve` directly for a request with no query, as a poll is.
+    """A middleware that answers a request with no query, such as a poll, without FastAPI.
 
-    FastAPI has nothing to validate in such a request, and its routing alone would add a quarter to
-    the CPU time of a cached answer.
+    FastAPI has nothing to validate in such a request, and its routing and its request and response
+    objects would make a cached answer much dearer.
     """
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, resolver: Resolver, tokens: Tokens) -> None:
+        self._app, self._resolver, self._tokens = app, resolver, tokens
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("method") != "POST" or scope["path"] != _PATH or scope["query_string"]:
             await self._app(scope, receive, send)
             return
-        request = Request(scope, receive)
-        response = await resolve(request, await _authenticate_and_read(request), _NO_QUERY)
-        await response(scope, receive, send)
+        record: RequestRecord = scope["state"]["record"]
+        self._tokens.check(record.headers)
+        body = await read_body(record.headers, receive, self._resolver.settings)
+        content, headers = await _answer(self._resolver, record, receive, body, None)
+        headers += [
+            (b"content-type", b"application/json"),
+            (b"content-length", b"%d" % len(content)),
+        ]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": content})
 
 
 router = APIRouter(route_class=_ResolveRoute)
@@ -190,8 +190,8 @@ router = APIRouter(route_class=_ResolveRoute)
 async def resolve(
     request: Request,
     body: Annotated[
-        bytes,
-        PlainValidator(bytes, json_schema_input_type=ResolveRequest),
+        bytearray,
+        PlainValidator(lambda content: content, json_schema_input_type=ResolveRequest),
         Body(examples=[{"subscription": _EXAMPLE_SUBSCRIPTION, "channels": [_EXAMPLE_CHANNEL]}]),
     ],
     query: Annotated[YamlQuery, Query()],
@@ -200,33 +200,49 @@ async def resolve(
 
     The query parameters go only with YAML. In JSON they are fields of the body.
     """
-    resolver: Resolver = request.app.state.resolver
-    record: RequestRecord = request.state.record
+    resolver, record = request.app.state.resolver, request.state.record
+    content, headers = await _answer(resolver, record, request.receive, body, query)
+    response = Response(content, media_type="application/json")
+    response.raw_headers += headers
+    return response
+
+
+async def _answer(
+    resolver: Resolver,
+    record: RequestRecord,
+    receive: Receive,
+    body: bytearray,
+    query: YamlQuery | None,
+) -> tuple[bytes, list[tuple[bytes, bytes]]]:
+    """Resolve the request, and hold it if it asks for that. Return the JSON and its headers."""
     trace = record.trace
-    plan, polling = await resolver.plan(
-        await _parse(request, body, query, resolver.settings), trace
-    )
-    del body  # A held request would otherwise keep it in memory for minutes.
+    plan, polling = await resolver.plan(await _parse(record, body, query, resolver.settings), trace)
+    # The callers' frames refer to the body too, and a held request would keep it for minutes.
+    body.clear()
     record.fields["subscription"] = plan.subscription.metadata.full_name
     resolution = await resolver.resolve(plan, polling, trace)
     if polling.wait_seconds and polling.known_digest == resolution.shaped.digest:
         change = resolver.await_change(resolution, polling, trace)
-        resolution = await while_connected(request, change)
+        resolution = await while_connected(receive, change)
     record.fields["cache"] = trace.cache
     timing = ", ".join([f"{stage};dur={s * 1000:.2f}" for stage, s in trace.seconds.items()])
-    headers = {"Cache-Status": _CACHE_STATUS[trace.cache], "Server-Timing": timing}
-    return Response(resolution.to_json(polling.known_digest), 200, headers, "application/json")
+    headers = [(b"cache-status", _CACHE_STATUS[trace.cache]), (b"server-timing", timing.encode())]
+    return resolution.to_json(polling.known_digest), headers
 
 
-async def _parse(request: Request, body: bytes, query: YamlQuery, settings: Settings) -> Any:
+async def _parse(
+    record: RequestRecord, body: bytearray, query: YamlQuery | None, settings: Settings
+) -> Any:
     """The request as JSON values, for the plan stage to validate."""
-    if "yaml" in request.headers.get("content-type", "").lower():
-        return await asyncio.to_thread(_from_yaml, body, settings) | query.as_request_fields()
-    if request.scope["query_string"]:
+    content = bytes(body)
+    if b"yaml" in record.headers.get(b"content-type", b"").lower():
+        request = await asyncio.to_thread(_from_yaml, content, settings)
+        return request | query.as_request_fields() if query else request
+    if query:
         raise InvalidRequest("query parameters go with a YAML body; in JSON they are fields")
-    if len(body) > _SMALL_BODY_BYTES:
-        return await asyncio.to_thread(_from_json, body)
-    return _from_json(body)
+    if len(content) > _SMALL_BODY_BYTES:
+        return await asyncio.to_thread(_from_json, content)
+    return _from_json(content)
 
 
 def _from_yaml(body: bytes, settings: Settings) -> dict[str, Any]:

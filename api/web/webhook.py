@@ -16,6 +16,7 @@ from pydantic import BaseModel
 
 from api.web import problems
 from api.web.body import read_body
+from api.web.requestlog import RequestRecord
 from fetcher.errors import InvalidRequest, RequestTooLarge, RouteNotFound, Unauthenticated
 from fetcher.formats.urls import repository_key
 from fetcher.service.resolver import Resolver
@@ -51,10 +52,12 @@ async def webhook(request: Request) -> Pushed:
     # A blank secret would match a header that is absent.
     if not (secret := setting.get_secret_value().strip().encode() if setting else b""):
         raise RouteNotFound("webhooks are off; set FETCHER_WEBHOOK_SECRET to turn them on")
-    body = await read_body(request, resolver.settings)
-    repositories = await asyncio.to_thread(pushed_repositories, request.headers, body, secret)
+    record: RequestRecord = request.state.record
+    headers = {k.decode("latin-1"): v.decode("latin-1") for k, v in record.headers.items()}
+    body = bytes(await read_body(record.headers, request.receive, resolver.settings))
+    repositories = await asyncio.to_thread(pushed_repositories, headers, body, secret)
     await resolver.notify_push(repositories)
-    request.state.record.fields["repositories"] = repositories
+    record.fields["repositories"] = repositories
     return Pushed(repositories=repositories)
 
 

@@ -42,7 +42,7 @@ class _Failed:
     report: SessionReport
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Failover:
     pipeline: Pipeline
     plan: Plan

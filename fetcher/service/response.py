@@ -1,7 +1,7 @@
 """A resolved request, and the JSON that the caller gets for it."""
 
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 import orjson
 
@@ -19,8 +19,7 @@ def to_microseconds(moment: datetime) -> int:
     return (moment - _EPOCH) // _MICROSECOND
 
 
-@dataclass(frozen=True, slots=True)
-class Resolution:
+class Resolution(NamedTuple):
     """A result, with the channel that served it and the pins that it rests on."""
 
     plan: Plan

@@ -33,8 +33,7 @@ Failures = Mapping[PinKey, FetcherError]
 """The look-ups and fetches that failed. A later attempt of the request does not repeat them."""
 
 
-@dataclass(frozen=True, slots=True)
-class Freshness:
+class Freshness(NamedTuple):
     """How old a pin a request accepts."""
 
     oldest: int
@@ -94,15 +93,15 @@ class SourceSession:
     async def pin(self, source: Source, selector: Selector) -> Pin:
         """The pin stage. Later calls for the same source and selector give the same pin."""
         key = source.identity, selector
-        if key not in self._pinned:
+        if (pinned := self._pinned.get(key)) is None:
             state = self._pins.state(source, selector)
             if failure := self._failures.get(key):
                 pin = self._last_good(state, failure)
             else:
                 fresh = self._pins.fresh(state, self._freshness.oldest)
                 pin = fresh or await self._look_up(key, state)
-            self._pinned.setdefault(key, Pinned(state, pin))
-        return self._pinned[key].pin
+            pinned = self._pinned.setdefault(key, Pinned(state, pin))
+        return pinned.pin
 
     async def open(self, source: Source, selector: Selector) -> TrackedReader:
         """The open stage. What the reader reads becomes one of the session's `inputs`."""
@@ -123,7 +122,7 @@ class SourceSession:
         self.admit()
         state = self._pinned[key].state
         try:
-            with self.trace.stage("open"):
+            with self.trace.stage("open", even_if_it_fails=True):
                 return await self._trees.open(source, revision)
         except RevisionGone:
             self._pins.mark_gone(state)
@@ -179,7 +178,7 @@ class SourceSession:
             self.trace.cache = "revalidated"
         oldest = self._freshness.oldest
         try:
-            with self.trace.stage("pin"):
+            with self.trace.stage("pin", even_if_it_fails=True):
                 if self._freshness.shares_outages and (outage := state.outage_since(oldest)):
                     raise copy.copy(outage)
                 return await self._pins.look_up(state, oldest)

@@ -9,7 +9,7 @@ from fetcher.formats import yamlio
 from fetcher.render.kustomize.remotes import is_http
 from fetcher.render.kustomize.staging import COPIES, Folder, Staging, shown_reference
 from fetcher.settings import Settings
-from fetcher.text import without_inner_boms
+from fetcher.text import has_bom, without_inner_boms
 
 _LONE_RETURN = re.compile(r"\r(?!\n)")
 
@@ -29,8 +29,9 @@ def as_utf8(content: bytes, name: str, settings: Settings) -> bytes:
     kustomize looks for `---` byte by byte, and silently drops the documents whose separator it
     misses.
     """
-    # Bytes that are not UTF-8 pass through unchanged, for kustomize to accept or refuse.
-    text = _LONE_RETURN.sub("\n", yamlio.file_text(content, name, "surrogateescape"))
+    # A file with no BOM declares no encoding, so its bytes are left for kustomize to judge.
+    errors = "strict" if has_bom(content) else "surrogateescape"
+    text = _LONE_RETURN.sub("\n", yamlio.file_text(content, name, errors))
     content = without_inner_boms(text).encode(errors="surrogateescape")
     if b"\n..." in content:
         yamlio.load_all(content, name, settings)  # Raises if a document does not begin with `---`.

@@ -63,6 +63,15 @@ def test_each_query_parameter_reaches_its_field(service, git):
     assert ask("allowEmpty=true", empty)["result"]["resources"] == []
 
 
+def test_a_stage_that_fails_is_timed_only_if_it_asks_a_source(start_service, git):
+    service = start_service()
+    service.refusal({}, "InvalidRequest")
+    service.refusal(git.repository({"a.yaml": "kind: ["}).request(), "InvalidManifest")
+    service.refusal(request("Git", f"{git.url}/missing.git"), "SourceNotFound")
+    counts = {s: service.metric("stage_seconds_count", stage=s) for s in ("plan", "pin", "render")}
+    assert counts == {"plan": 2, "pin": 2, "render": 0}
+
+
 def test_a_json_body_takes_no_query(offline):
     problem = offline.call("POST", "/v1/resolve?isUpgrade=true", json=git_request()).json()
     assert problem["code"] == "InvalidRequest"
@@ -86,7 +95,7 @@ def test_no_namespace_is_default(service, repo):
         ("?cluster_admin=1", as_yaml(request("Git", UNUSED)), "'cluster_admin' is not a known"),
         ("?waitSeconds=301", as_yaml(request("Git", UNUSED)), "waitSeconds"),
         ("?notBefore=today", as_yaml(request("Git", UNUSED)), "notBefore"),
-        ("?isUpgrade=true", "", "body"),
+        ("?isUpgrade=true", "", "the request has no body"),
     ],
     ids=["empty", "broken", "two", "query", "spelling", "range", "type", "only a query"],
 )

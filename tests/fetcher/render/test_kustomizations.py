@@ -328,3 +328,11 @@ def test_failures_name_their_cause_and_no_staged_path(other_service, git, files,
 def test_files_that_cannot_be_read(service, git, files, words):
     repository = git.repository(overlay(files, resources=["a.yaml"]))
     assert words in service.refusal(repository.request(**at("app")), "InvalidManifest")
+
+
+@pytest.mark.parametrize(
+    ("bom", "code"), [(b"\xef\xbb\xbf", "InvalidManifest"), (b"", "RenderFailed")]
+)
+def test_a_resource_that_is_not_utf8_is_named(service, git, bom, code):
+    files = kustomization(resources=["a.yaml"]) | {"a.yaml": bom + cm("a", "é").encode("latin-1")}
+    assert "a.yaml" in service.refusal(git.repository(files).request(), code)

@@ -5,6 +5,7 @@ import resource
 import socket
 import time
 from contextlib import ExitStack
+from functools import partial
 from urllib.parse import urlsplit
 
 import psutil
@@ -12,7 +13,7 @@ import pytest
 
 from tests.support.holding import hold, value_in, waiting_request
 from tests.support.load import in_background, stalled
-from tests.support.objects import cm
+from tests.support.objects import as_yaml, cm
 from tests.support.programs import eventually
 from tests.support.service import Service
 from tests.support.web import Reply
@@ -85,6 +86,24 @@ def test_a_thousand_holds_take_no_threads_and_share_a_poll(service, repo):
         assert psutil.Process(service.process.pid).num_threads() < 50
     eventually(lambda: service.metric("requests_held") == 0)
     eventually(lambda: service.metric("requests_total", status="499") == 1000)
+
+
+@pytest.mark.parametrize("form", ["json", "yaml"])
+def test_a_held_request_does_not_keep_its_body(start_service, repo, form):
+    service = start_service()
+    request, padding = waiting_request(service, repo, maxAgeSeconds=3600), "\n" * (2 << 20)
+    query = f"?waitSeconds=300&knownDigest={request['knownDigest']}" if form == "yaml" else ""
+    body = (as_yaml(request) if form == "yaml" else json.dumps(request)) + padding
+    send = partial(service.call, "POST", f"/v1/resolve{query}", {"Content-Type": form}, data=body)
+    memory = psutil.Process(service.process.pid).memory_info
+    before, held = memory().rss, []
+    for count in range(1, 51):
+        held.append(in_background(send))
+        eventually(lambda count=count: service.metric("requests_held") == count)
+    # The bodies are 100 MiB in all.
+    assert memory().rss - before < 60 << 20
+    service.process.terminate()
+    assert [pending.result().json()["result"] for pending in held] == [None] * 50
 
 
 def test_too_many_holds_and_sigterm(start_service, git, repo):
