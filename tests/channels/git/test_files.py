@@ -133,7 +133,7 @@ def test_a_private_submodule_in_the_cache_is_not_served_to_others(service, start
         ("", "InvalidManifest", "with no URL"),
         ("[submodule", "InvalidManifest", ".gitmodules"),
         ("[include]\npath = {included}", "InvalidManifest", "with no URL"),
-        ('[submodule "x"]\npath = lib\nurl = ../../elsewhere', "InvalidManifest", "above"),
+        ('[submodule "x"]\npath = lib\nurl = ../../elsewhere', "InvalidManifest", "more `..`"),
         ('[submodule "x"]\npath = lib\nurl = {local}', "InvalidRequest", "not the URL of a Git"),
         ('[submodule "x"]\npath = lib\nurl = ../gone', "SourceNotFound", "gone"),
     ],
