@@ -113,8 +113,10 @@ def make_plan(body: Any, key: str, size: int, types: Collection[str], settings: 
         for field, name in names.items()
         if name
     ]
-    targets = tuple(target_in(channel, subscription, objects, types) for channel in channels)
     warnings: list[Notice] = []
+    targets = tuple(
+        target_in(channel, subscription, objects, types, warnings) for channel in channels
+    )
     _check_version(subscription)
     packages = read_packages(subscription, objects, settings)
     return Plan(

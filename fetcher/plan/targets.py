@@ -9,6 +9,7 @@ from fetcher.backend import Selector, Source
 from fetcher.errors import InvalidRequest, UnsupportedChannel
 from fetcher.formats.objects import is_true
 from fetcher.formats.paths import resolve_path
+from fetcher.models import Notice
 from fetcher.plan.ocm import Channel, ObjectRef, PackageFilter, Subscription
 from fetcher.plan.request_objects import RequestObjects
 
@@ -33,7 +34,11 @@ class ChannelTarget:
 
 
 def target_in(
-    channel: Channel, subscription: Subscription, objects: RequestObjects, types: Collection[str]
+    channel: Channel,
+    subscription: Subscription,
+    objects: RequestObjects,
+    types: Collection[str],
+    warnings: list[Notice],
 ) -> ChannelTarget:
     source = _source(channel, objects, types)
     metadata = subscription.metadata

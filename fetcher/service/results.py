@@ -60,6 +60,7 @@ class ResultCache:
 
     async def _build(self, key: ResultKey, session: SourceSession, build: Build) -> Shaped:
         shaped = await build()
+        session.forget_unopened()
         self._results.put(key, _CachedResult(shaped, await session.run(session.inputs)))
         return shaped
 

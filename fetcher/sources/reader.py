@@ -46,6 +46,10 @@ class BadLink(InvalidManifest):
         return "InvalidManifest"
 
 
+def is_lfs_pointer(content: bytes) -> bool:
+    return content.startswith(_LFS_POINTER)
+
+
 class ReadSet:
     """The paths that were read in one tree, each with what was found there."""
 
@@ -101,7 +105,10 @@ class TrackedReader:
         return self.tree.revision_key
 
     def remote(self, type: str, url: str, selector: Selector) -> "TrackedReader":
-        """A reader of another source, which this one's content names. Callers bound the nesting."""
+        """A reader of another source, which this one's content names. Callers bound the nesting.
+
+        It raises the source's error if that cannot be opened.
+        """
         return self.open_other(self.source.towards(type, url), selector)
 
     def kind(self, path: str) -> Literal["file", "folder"] | None:
@@ -123,41 +130,20 @@ class TrackedReader:
         return dict(sorted(listing.items()))
 
     def read(self, path: str) -> bytes:
-        place = self._require(path, "file")
-        content = place.reader._content(place.path)
-        self.settings.check("max_file_bytes", len(content), f"the size of {path}")
-        if content.startswith(_LFS_POINTER):
+        content = self.stored(path)
+        if is_lfs_pointer(content):
             raise InvalidManifest(
                 f"{path} is a Git LFS pointer, and LFS content is not fetched; "
                 "commit the file itself, or list it in an ignore file"
             )
         return content
 
-    def files(
-        self, folder: str, skip: Callable[[str, bool], bool] = lambda path, is_folder: False
-    ) -> dict[str, bytes]:
-        """Every file below a folder, by its relative path. `skip` is given such a path too."""
-        files: dict[str, bytes] = {}
-        size = count = 0
-        pending = [("", {self.real_path(folder)})]
-        while pending:
-            parent, above = pending.pop()
-            for name, entry in self.entries(join(folder, parent).rstrip("/")).items():
-                inner = join(parent, name)
-                path = join(folder, inner)
-                count += 1
-                self.settings.check("max_files", count, f"the number of files in {folder or '.'}")
-                if skip(inner, entry.kind in ("folder", "submodule")):
-                    continue
-                if self.kind(path) != "folder":
-                    files[inner] = self.read(path)
-                    size += len(files[inner])
-                    self.settings.check("max_unpacked_bytes", size, f"the size of {folder or '.'}")
-                elif (real := self.real_path(path)) in above:
-                    raise BadLink(f"the link {path} leads to a folder above it; remove it")
-                elif not skip(inner, True):
-                    pending.append((inner, above | {real}))
-        return files
+    def stored(self, path: str) -> bytes:
+        """A file as the source stores it. For one that is kept in Git LFS, that is its pointer."""
+        place = self._require(path, "file")
+        content = place.reader._content(place.path)
+        self.settings.check("max_file_bytes", len(content), f"the size of {path}")
+        return content
 
     def _record(self, path: str, content: bool) -> str | None:
         return self.read_set.record(self.tree, path, content)

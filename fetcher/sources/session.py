@@ -7,7 +7,8 @@ access as a fetch.
 
 Readers work on threads, and a thread never waits for the network. When a reader reaches a source
 that is not open yet, it raises `NotOpenYet`. The session then fetches that source on the event
-loop, and runs the work again from its start.
+loop, and runs the work again from its start. If that fetch failed, the reader raises the error at
+the same place, so work that can do without the source may catch it.
 
 A session decides nothing about outages. It is told which look-ups have already failed and whether
 it may fall back on last good pins, and afterwards it reports what it saw.
@@ -88,6 +89,7 @@ class SourceSession:
         self._failures = dict(failures)
         self._pinned: dict[PinKey, Pinned] = {}
         self._readers: dict[PinKey, TrackedReader] = {}
+        self._unopened: dict[PinKey, FetcherError] = {}
         self._stale = False
 
     async def pin(self, source: Source, selector: Selector) -> Pin:
@@ -140,7 +142,10 @@ class SourceSession:
                 return await self._threads.run(work, *arguments)
             except NotOpenYet as needed:
                 source, selector = needed.source, needed.selector
-            await self.open(source, selector)
+            try:
+                await self.open(source, selector)
+            except FetcherError as error:
+                self._unopened[source.identity, selector] = error
 
     def inputs(self) -> tuple[Input, ...]:
         """What was read so far. Each source comes after the one whose content names it."""
@@ -151,6 +156,12 @@ class SourceSession:
 
     def report(self) -> SessionReport:
         return SessionReport(list(self._pinned.values()), self._failures, self._stale)
+
+    def forget_unopened(self) -> None:
+        """Drop the sources that the work did without, so that the answer does not report them."""
+        for key in self._unopened:
+            self._failures.pop(key, None)
+            self._pinned.pop(key, None)
 
     def unpin_remote_inputs(self) -> None:
         """Keep only the channel's own pin. A new result may need other sources than the last."""
@@ -168,9 +179,10 @@ class SourceSession:
             self._trees.drop(state.source, pin.revision)
 
     def _open_reader(self, source: Source, selector: Selector) -> TrackedReader:
-        if (reader := self._readers.get((source.identity, selector))) is None:
-            raise NotOpenYet(source, selector)
-        return reader
+        key = source.identity, selector
+        if reader := self._readers.get(key):
+            return reader
+        raise copy.copy(self._unopened.get(key)) or NotOpenYet(source, selector)
 
     async def _look_up(self, key: PinKey, state: PinState) -> Pin:
         self.admit()

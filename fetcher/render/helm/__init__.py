@@ -1,6 +1,6 @@
 """Renders a chart with `helm template`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fetcher.errors import InvalidRequest, RenderFailed
 from fetcher.models import Cluster, ReleaseInfo
@@ -10,7 +10,7 @@ from fetcher.render.helm.archive import pack
 from fetcher.render.helm.chart import Chart, load_chart
 from fetcher.render.helm.failures import without_values
 from fetcher.render.helm.output import OutputReader
-from fetcher.render.helm.schema import SKIP_HINT, check_schemas
+from fetcher.render.helm.schema import SKIP_HINT, bundled_schemas
 from fetcher.render.helm.values import merged_values
 from fetcher.render.job import Render, RenderJob, cache_key, fingerprint_of
 from fetcher.render.sandbox.tools import Tool, Tools, failure_message
@@ -25,11 +25,16 @@ def prepare(
 ) -> RenderJob:
     """Read the chart and its values, and return the job that renders them."""
     helm = tools.find("helm")
-    chart = load_chart(reader, path, Budget(reader.settings, f"the chart {path}".strip()))
+    budget = Budget(reader.settings, f"the chart {path}".strip())
+    chart = load_chart(reader, path, budget)
     values = merged_values(reader, path, release.values)
     fingerprint = fingerprint_of(chart.files, values.decode())
     arguments = _arguments(release, cluster)
-    key = cache_key({}, "helm", helm.identity, path, fingerprint, arguments, release.sensitive)
+    schemas = (
+        {} if release.skip_schema else bundled_schemas(chart.files, reader, path, budget, SKIP_HINT)
+    )
+    chart = replace(chart, files=chart.files | schemas)
+    key = cache_key(schemas, "helm", helm.identity, path, fingerprint, arguments, release.sensitive)
     run = _Template(tools, helm, path, chart, release, arguments, values, fingerprint)
     return RenderJob("helm", key, run, release.sensitive)
 
@@ -61,8 +66,6 @@ class _Template:
     fingerprint: str
 
     def __call__(self) -> Render:
-        if not self.release.skip_schema:
-            check_schemas(self.chart.files, self.path, SKIP_HINT)
         calls = find_calls(self.chart.files, self.values)
         unit = f"the chart {self.chart.name}"
         return mark_volatile(

@@ -18,6 +18,7 @@ from fetcher.errors import RenderFailed
 from fetcher.formats.paths import join, resolve_path
 from fetcher.render.budget import Budget
 from fetcher.render.helm.archive import unpack
+from fetcher.render.helm.files import read_files
 from fetcher.render.helm.ignore import HelmIgnore
 from fetcher.render.helm.metadata import ChartMetadata, Dependency
 from fetcher.sources.reader import TrackedReader
@@ -87,7 +88,7 @@ def _own_files(location: _ChartLocation, budget: Budget) -> ChartFiles:
     if reader.kind(join(location.folder, "Chart.yaml")) != "file":
         raise RenderFailed(f"{location.shown or '.'} is not a chart: it has no Chart.yaml")
     content = reader.read(rules) if reader.kind(rules) == "file" else b""
-    files = reader.files(location.folder, HelmIgnore(content, rules).ignores)
+    files = read_files(reader, location.folder, HelmIgnore(content, rules).ignores)
     # In an archive, helm reads a backslash as a path separator, and would find files at paths that
     # were not checked.
     if odd := next((path for path in files if "\\" in path), None):

@@ -11,6 +11,8 @@ from fetcher.errors import RenderFailed
 from fetcher.formats.objects import OCM_GROUP
 from fetcher.formats.paths import join
 from fetcher.formats.urls import without_secrets
+from fetcher.render.budget import Budget
+from fetcher.sources.reader import TrackedReader
 from fetcher.text import without_bom
 
 _SCHEMA_FILE = re.compile(r"(charts/[^/]+/)*values\.schema\.json")
@@ -22,7 +24,10 @@ _OWN_URL = "file:///values.schema.json"
 SKIP_HINT = f', or annotate the Subscription with {OCM_GROUP}/skip-schema-validation: "true"'
 
 
-def check_schemas(files: Mapping[str, bytes], folder: str, hint: str = "") -> None:
+def bundled_schemas(
+    files: Mapping[str, bytes], reader: TrackedReader, folder: str, budget: Budget, hint: str = ""
+) -> dict[str, bytes]:
+    """Return a self-contained replacement for each of the chart's schemas that needs one."""
     for path in filter(_SCHEMA_FILE.fullmatch, files):
         name = join(folder, path)
         try:
@@ -35,6 +40,7 @@ def check_schemas(files: Mapping[str, bytes], folder: str, hint: str = "") -> No
                 f"{name} refers to {without_secrets(outside)!r}, which is outside it and is not "
                 f"loaded; copy that schema into the file{hint}"
             )
+    return {}
 
 
 def _outside_references(schema: Any) -> Iterator[str]:

@@ -9,7 +9,7 @@ from fetcher.formats.paths import resolve_path
 from fetcher.models import Cluster
 from fetcher.render.helm.chart import Chart, load_chart, repository_reader
 from fetcher.render.helm.metadata import Dependency
-from fetcher.render.helm.schema import check_schemas
+from fetcher.render.helm.schema import bundled_schemas
 from fetcher.render.job import fingerprint_of
 from fetcher.render.kustomize import files
 from fetcher.render.kustomize.fields import pop_field, rewrite
@@ -70,7 +70,7 @@ class ChartStager:
         home = _text(folder, entry, "chartHome") or home or "charts"
         wanted = Dependency(*(_text(folder, entry, name) for name in ("name", "version", "repo")))
         chart = self._load(folder, wanted, home, devel=pop_field(entry, "devel") is True)
-        check_schemas(chart.files, wanted.name)
+        schemas = bundled_schemas(chart.files, folder.reader, wanted.name, self.staging.budget)
         for unwanted in ("configHome", "debug"):
             pop_field(entry, unwanted)
         # The name becomes a positional argument of helm, so it must not look like a flag.
@@ -79,7 +79,7 @@ class ChartStager:
             raise folder.error(f"{release!r} is not a valid `releaseName`")
         self.used.append((chart, self._values(folder, entry)))
         entry["name"] = str(self.staging.number_for(wanted.name, (wanted, home)))
-        for path, content in chart.files.items():
+        for path, content in (chart.files | schemas).items():
             # .helmignore is emptied: it has been applied, and must not hide the dependencies that
             # were added afterwards.
             kept = b"" if path == ".helmignore" else content
