@@ -8,6 +8,11 @@ from pydantic.alias_generators import to_camel
 Manifest = dict[str, Any]
 
 
+def _omitted_if(default: object, **constraints: Any) -> Any:
+    """A request field that is left out at its default, since an older service would refuse it."""
+    return Field(exclude_if=lambda value: value == default, **constraints)
+
+
 class WireModel(BaseModel):
     """snake_case in Python, camelCase on the wire."""
 
@@ -31,6 +36,8 @@ class Cluster(WireModel):
     """Charts see it as `.Capabilities.KubeVersion`."""
     api_versions: list[str] = []
     """`group/version` and `group/version/Kind`, for `.Capabilities.APIVersions`."""
+    api_versions_complete: Annotated[bool, _omitted_if(False)] = False
+    """Charts see only `apiVersions`, as in `helm install`, and not helm's built-in list too."""
     cluster_scoped_kinds: list[str] = []
     """`Kind.group` of the custom kinds that have no namespace."""
 
@@ -46,8 +53,10 @@ class Polling(WireModel):
     """The `source.observedAt` of the caller's last answer; no older look-up is used."""
     known_digest: str | None = None
     """If the result still has this digest, `result` is null."""
+    known_result_digest: Annotated[str | None, _omitted_if(None)] = None
+    """The same for `resultDigest`. If both are given, both must match."""
     wait_seconds: Annotated[float, Field(ge=0, le=300)] = 0
-    """With `knownDigest`: hold until the digest or `schedule.blocked` moves, or resolving fails."""
+    """Hold until a known digest or `schedule.blocked` moves, or resolving fails."""
 
 
 class ResolveRequest(Polling):
@@ -63,6 +72,8 @@ class ResolveRequest(Polling):
     """Lets objects keep other namespaces, and turns on `spec.allow` and `spec.deny`."""
     is_upgrade: bool = False
     """Charts see it as `.Release.IsUpgrade`."""
+    release_revision: Annotated[int, _omitted_if(1, ge=1, lt=1 << 31)] = 1
+    """Charts see it as `.Release.Revision`."""
     allow_empty: bool = False
     """Accept a result with no resources."""
 
@@ -133,6 +144,8 @@ class Hook(Resource):
 class Skipped(WireModel):
     origin: str
     reason: str
+    filtered_release: ReleaseInfo | None = None
+    """The release of a chart that only `packageFilter.labelSelector` leaves out."""
 
 
 class Result(WireModel):
@@ -146,11 +159,13 @@ class Result(WireModel):
 class ResolveResponse(WireModel):
     digest: str
     """Moves only when the resources or hooks do."""
+    result_digest: str = ""
+    """Moves with `digest`, and also when only an object's `sensitive` or `release` changes."""
     source: SourceInfo
     schedule: Schedule
     warnings: list[Notice]
     result: Result | None
-    """Null when the digest equals `knownDigest`."""
+    """Null when the caller's known digest still holds."""
 
 
 class Problem(WireModel):

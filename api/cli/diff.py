@@ -37,15 +37,23 @@ def diff(
     cluster: Annotated[str, Option(help="Selects spec.overrides.")] = "",
     kube_version: options.KubeVersion = "",
     api_versions: options.ApiVersions = None,
+    api_versions_complete: options.ApiVersionsComplete = False,
 ) -> None:
     """Show what changes between two revisions. Exits 0 for nothing, 1 for changes, 2 on error."""
     from api.cli.runner import CommandRunner
 
-    known = {"name": cluster, "kubeVersion": kube_version, "apiVersions": api_versions or []}
+    known = {
+        "name": cluster,
+        "kubeVersion": kube_version,
+        "apiVersions": api_versions or [],
+        "apiVersionsComplete": api_versions_complete,
+    }
     flags = {"clusterAdmin": cluster_admin, "allowEmpty": True, "cluster": known}
     runner = CommandRunner(Settings(), server)
     lines: list[str] = []
-    for request in inputs.requests_in(inputs.read_objects(files, runner.settings)):
+    given = inputs.read_requests(files, runner.settings)
+    output.report_warnings(given.warnings)
+    for request in given.bodies:
         before, after = (_result_at(runner, request | flags, revision) for revision in (old, new))
         lines += compare.unified(before, after)
     for line in map(output.printable, lines):
@@ -61,11 +69,12 @@ def _result_at(runner: "CommandRunner", request: dict[str, Any], revision: str |
             break
     if isinstance(outcome, FetcherError):
         raise outcome
+    output.report_warnings(outcome.warnings, inputs.full_name(request["subscription"]))
     return output.result_of(outcome)
 
 
 def _candidates(request: dict[str, Any], revision: str) -> list[dict[str, Any]]:
-    """The requests to try for a revision, in order. As in Git, a tag wins over a branch."""
+    """The requests to try for a revision, in Git's order: a tag, a branch, a short id."""
     kind = _channel_type(request)
     if kind == "helmrepo":
         changed = copy.deepcopy(request)
@@ -75,8 +84,11 @@ def _candidates(request: dict[str, Any], revision: str) -> list[dict[str, Any]]:
         annotations = ["bucket-path"]
     elif re.fullmatch("[0-9a-fA-F]{40}", revision):
         annotations = [_COMMIT]
+    elif revision.startswith("refs/"):
+        annotations = [_TAG if revision.startswith("refs/tags/") else _BRANCH]
     else:
-        annotations = [_BRANCH] if revision.startswith("refs/heads/") else [_TAG, _BRANCH]
+        annotations = [_TAG, _BRANCH]
+        annotations += [_COMMIT] if re.fullmatch("[0-9a-fA-F]{4,39}", revision) else []
     return [_annotated(request, name, revision) for name in annotations]
 
 

@@ -13,6 +13,9 @@ ClusterAdmin = Annotated[
 ]
 AllowEmpty = Annotated[bool, Option("--allow-empty", help="Accept a result with no resources.")]
 KubeVersion = Annotated[str, Option(help="The Kubernetes version that charts see.")]
+ApiVersionsComplete = Annotated[
+    bool, Option("--api-versions-complete", help="Charts see no API but those of --api-version.")
+]
 ApiVersions = Annotated[
     list[str] | None, Option("--api-version", help="An API that charts see. Repeatable.")
 ]

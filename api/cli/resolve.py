@@ -36,6 +36,7 @@ def resolve(
     ] = None,
     kube_version: options.KubeVersion = "",
     api_versions: options.ApiVersions = None,
+    api_versions_complete: options.ApiVersionsComplete = False,
     allow_empty: options.AllowEmpty = False,
     show_secrets: Annotated[
         bool, Option("--show-secrets", help="Show helm's whole error, Secret values included.")
@@ -53,11 +54,17 @@ def resolve(
     names = list(dict.fromkeys(clusters or []))
     _check_options(format, names, show_secrets and bool(server))
     settings = Settings()
-    known = {"kubeVersion": kube_version, "apiVersions": api_versions or []}
+    known = {
+        "kubeVersion": kube_version,
+        "apiVersions": api_versions or [],
+        "apiVersionsComplete": api_versions_complete,
+    }
+    given = inputs.read_requests(files, settings)
+    output.report_warnings(given.warnings)
     flags = {"clusterAdmin": cluster_admin, "allowEmpty": allow_empty}
     requests = [
         request | flags | {"cluster": {"name": name, **known}}
-        for request in inputs.requests_in(inputs.read_objects(files, settings))
+        for request in given.bodies
         for name in names or [""]
     ]
     resolved = _report_or_exit(

@@ -67,7 +67,7 @@ class CommandRunner:
         async def resolve(request: Request) -> ResolveResponse:
             plan, polling = await resolver.plan(request, trace := Trace())
             resolution = await resolver.resolve(plan, polling, trace)
-            return ResolveResponse.model_validate(orjson.loads(resolution.to_json(None)))
+            return ResolveResponse.model_validate(orjson.loads(resolution.to_json(polling)))
 
         async with resolver.running():
             yield resolve

@@ -81,6 +81,8 @@ class YamlQuery(Polling):
     """Lets objects keep other namespaces, and turns on `spec.allow` and `spec.deny`."""
     is_upgrade: bool = False
     """Charts see it as `.Release.IsUpgrade`."""
+    release_revision: int = 1
+    """Charts see it as `.Release.Revision`."""
     allow_empty: bool = False
     """Accept a result with no resources."""
     cluster: str = ""
@@ -165,7 +167,7 @@ router = APIRouter(route_class=_ResolveRoute)
     # This declares the scheme. The token has been checked by the time that dependencies run.
     dependencies=[Security(HTTPBearer(scheme_name="token", auto_error=False))],
     response_model=ResolveResponse,
-    response_description="The whole result, or none if its digest is `knownDigest`.",
+    response_description="The whole result, or none if the caller's known digest still holds.",
     responses={
         200: {
             "headers": {
@@ -221,13 +223,13 @@ async def _answer(
     body.clear()
     record.fields["subscription"] = plan.subscription.metadata.full_name
     resolution = await resolver.resolve(plan, polling, trace)
-    if polling.wait_seconds and polling.known_digest == resolution.shaped.digest:
+    if polling.wait_seconds and resolution.shaped.is_known(polling):
         change = resolver.await_change(resolution, polling, trace)
         resolution = await while_connected(receive, change)
     record.fields["cache"] = trace.cache
     timing = ", ".join([f"{stage};dur={s * 1000:.2f}" for stage, s in trace.seconds.items()])
     headers = [(b"cache-status", _CACHE_STATUS[trace.cache]), (b"server-timing", timing.encode())]
-    return resolution.to_json(polling.known_digest), headers
+    return resolution.to_json(polling), headers
 
 
 async def _parse(
@@ -246,7 +248,7 @@ async def _parse(
 
 
 def _from_yaml(body: bytes, settings: Settings) -> dict[str, Any]:
-    request, *others = inputs.requests_in(inputs.parse(body, "body", settings))
+    request, *others = inputs.requests_in([inputs.parse(body, "body", settings)]).bodies
     if others:
         raise InvalidRequest(f"the body has {len(others) + 1} Subscriptions; send one at a time")
     return request

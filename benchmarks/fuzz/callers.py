@@ -16,6 +16,7 @@ from fetcher.errors import FetcherError
 from fetcher.formats import semver, urls
 from fetcher.models import Manifest
 from fetcher.plan import make_plan
+from fetcher.plan.kustomizations import replaced_keys
 from tests.support.objects import as_yaml, config_map, request, secret
 
 _TYPES = ("git", "github", "helmrepo", "objectbucket")
@@ -103,12 +104,12 @@ def _plan(body: Manifest) -> None:
     plan = make_plan(body, "key", 0, _TYPES, SETTINGS)
     plan.schedule_rules.at(_NOW)
     plan.release("web", [])
-    plan.kustomization_overrides("kustomization.yaml", SETTINGS)
+    replaced_keys(plan.subscription, "", SETTINGS)
     assert all(target.source.identity for target in plan.targets)
 
 
 def _plan_yaml(data: bytes) -> None:
-    for body in inputs.requests_in(inputs.parse(data, "body", SETTINGS)):
+    for body in inputs.requests_in([inputs.parse(data, "body", SETTINGS)]).bodies:
         _plan(body)
 
 

@@ -28,7 +28,8 @@ from controller.agent.tenancy import has_cluster_admin
 from controller.apply.applier import Applier, ApplyContext, LastWrite
 from controller.apply.ownership import Owner
 from controller.apply.prune import uninstall
-from controller.apply.rollout import Rollout, resolve_install_or_upgrade
+from controller.apply.releases import resolve_install_or_upgrade, update_records
+from controller.apply.rollout import Rollout
 from controller.errors import HookFailed
 from controller.inventory.store import InventoryStore
 from controller.kube.api import Api, ignoring
@@ -113,6 +114,7 @@ class Worker:
             await self._status.blocked(answer)
             return
         await _set_finalizer(self._context.api, subscription, present=True)
+        await update_records(answer, store, self._events, applier.owner.cluster_admin)
         rollout = Rollout(answer, applier, store, self._events)
         self._last_writes = applier.writes
         await rollout.run()

@@ -8,10 +8,6 @@ A rollout can be repeated after an error or a crash at any point. Every object i
 inventory before it is applied, so none is orphaned. Each finished hook is recorded, so none runs
 twice. The new digest is recorded last, so an unfinished rollout still counts as new. Nothing is
 pruned after a failed apply, or on an answer that may lag behind the primary source.
-
-A chart may render differently once `isUpgrade` is true, and that alone must not look like a
-change. So the service is first asked with the flag that produced the inventory's digest. Only if
-the digest differs even then is the flag worked out anew, from the releases that are installed.
 """
 
 from collections.abc import Sequence
@@ -20,14 +16,14 @@ from controller.apply import volatile
 from controller.apply.applier import Applier
 from controller.apply.hooks import DELETE_EVENTS, HookRunner, refuse_unsupported, runs_to_completion
 from controller.apply.prune import Pruner, outlives_delete_hooks
+from controller.apply.releases import releases_in
 from controller.errors import ClusterUnreachable, ReconcileError, raise_together
-from controller.inventory.model import Inventory, InventoryEntry, entry_for, release_of
+from controller.inventory.model import InventoryEntry, entry_for, release_of
 from controller.inventory.store import InventoryStore
 from controller.kube.kinds import CRD, NAMESPACE, ObjectId
 from controller.runtime.events import EventRecorder
-from controller.runtime.service import Answer, ServiceClient
-from fetcher.errors import RenderFailed
-from fetcher.models import Hook, ResolveRequest, Resource, Result
+from controller.runtime.service import Answer
+from fetcher.models import Hook, Resource
 
 
 class Rollout:
@@ -39,7 +35,7 @@ class Rollout:
         self._answer, self._applier, self._store = answer, applier, store
         self._inventory, self._cluster_admin = store.inventory, applier.owner.cluster_admin
         self._digest, self._hooks = answer.response.digest, answer.result.hooks
-        self._releases = _releases_in(answer.result)
+        self._releases = releases_in(answer.result)
         self._runner = HookRunner(applier, store, events, self._digest)
         self._pruner = Pruner(applier, store, events)
         self.is_new = self._digest != self._inventory.digest
@@ -95,7 +91,8 @@ class Rollout:
     async def _record_intent(self) -> None:
         earlier = {entry.id: entry for entry in self._inventory.entries}
         self._inventory.put_first([e.with_grants_of(earlier.get(e.id)) for e in self._entries])
-        if self.is_new:
+        if self._progress:
+            self._progress.copy_from(self._answer.request)
             self._inventory.observed_at = self._answer.response.source.observed_at
         await self._store.save()
 
@@ -150,6 +147,7 @@ class Rollout:
         inventory = self._inventory
         inventory.put_first(self._entries)
         inventory.digest, inventory.is_upgrade = self._digest, self._answer.request.is_upgrade
+        inventory.copy_from(self._answer.request)
         inventory.releases = sorted({*inventory.releases, *self._releases})
         inventory.adopted, inventory.progress = [], None
         await self._store.save()
@@ -159,47 +157,3 @@ def _is_hook_prerequisite(resource: Resource) -> bool:
     """Whether hooks may need the object: a Namespace, or a CRD that is never pruned (`crds/`)."""
     target = ObjectId.parse(resource.id)
     return target.is_a(NAMESPACE) or (target.is_a(CRD) and not resource.prune)
-
-
-async def resolve_install_or_upgrade(
-    inventory: Inventory, request: ResolveRequest, service: ServiceClient, applier: Applier
-) -> Answer:
-    """Ask the service for the answer to roll out, with the right value of `isUpgrade`.
-
-    Releases that are found running in the cluster are added to the inventory. The caller saves it.
-    """
-    service.advance_not_before(inventory.observed_at)
-    answer = await service.resolve(request, is_upgrade=inventory.is_upgrade)
-    if answer.response.digest == inventory.digest or answer.response.schedule.blocked:
-        return answer
-    await _adopt_running_releases(inventory, answer.result, applier)
-    is_upgrade = not _releases_in(answer.result).isdisjoint(inventory.releases)
-    if is_upgrade == inventory.is_upgrade:
-        return answer
-    try:
-        return await service.resolve(request, is_upgrade=is_upgrade)
-    except RenderFailed:
-        # Many charts refuse to render an upgrade when `lookup` finds no password. The install
-        # render is safe for them, because the password in the cluster is kept.
-        fields = (field for resource in answer.result.resources for field in resource.volatile)
-        if is_upgrade and any(field.keep == "always" for field in fields):
-            return answer
-        raise
-
-
-async def _adopt_running_releases(inventory: Inventory, result: Result, applier: Applier) -> None:
-    """Count a release as installed if it has an object in the cluster that the inventory lacks."""
-    listed = {entry.id for entry in inventory.entries}
-    for resource in result.resources:
-        release, target = release_of(resource), ObjectId.parse(resource.id)
-        if not release or release in inventory.releases or resource.id in listed:
-            continue
-        served = applier.context.discovery.known(target.group, target.kind)
-        live = await applier.read_as_reconciler(target) if served else None
-        if live and applier.owner.owns(live.manifest, resource):
-            inventory.releases.append(release)
-            inventory.adopted.append(release)
-
-
-def _releases_in(result: Result) -> set[str]:
-    return set(filter(None, map(release_of, [*result.resources, *result.hooks])))

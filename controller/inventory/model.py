@@ -18,7 +18,7 @@ from pydantic import AwareDatetime, Field
 from controller.kube.kinds import SUBSCRIPTION, ObjectId
 from controller.objects import DELETE_RESOURCES, MANUAL_REFRESH, annotations_of, labels_of
 from fetcher.formats.objects import OCM_GROUP, PAUSE_LABEL, json_digest
-from fetcher.models import Hook, Manifest, Resource, WireModel
+from fetcher.models import Hook, Manifest, ResolveRequest, Resource, WireModel
 
 FORMAT = 1
 
@@ -51,7 +51,26 @@ class InventoryEntry(WireModel):
         return self.model_copy(update={"grants": sorted({*self.grants, *earlier.grants})})
 
 
-class Progress(WireModel):
+class Rendered(WireModel):
+    """What charts were told in the request behind a digest, so that it can be reproduced."""
+
+    release_revision: int = 1
+    api_versions_complete: bool = False
+
+    def copy_from(self, request: ResolveRequest) -> None:
+        self.release_revision = request.release_revision
+        self.api_versions_complete = request.cluster.api_versions_complete
+
+    def in_request(self, request: ResolveRequest) -> ResolveRequest:
+        cluster = request.cluster.model_copy(
+            update={"api_versions_complete": self.api_versions_complete}
+        )
+        return request.model_copy(
+            update={"release_revision": self.release_revision, "cluster": cluster}
+        )
+
+
+class Progress(Rendered):
     """How far an unfinished rollout or uninstall has come, so that a retry repeats no hook."""
 
     goal: str
@@ -62,7 +81,7 @@ class Progress(WireModel):
     applied: bool = False
 
 
-class Inventory(WireModel):
+class Inventory(Rendered):
     format: int
     subscription: str
     digest: str | None = None
@@ -75,6 +94,8 @@ class Inventory(WireModel):
     """The Helm releases that are installed."""
     adopted: list[str] = Field(default_factory=list)
     """The releases that were found running, and whose first rollout has not finished."""
+    filters_charts: bool = False
+    """The releases were selected by a service that applies `labelSelector` to charts."""
     progress: Progress | None = None
     entries: list[InventoryEntry] = Field(default_factory=list)
     """The objects, in the order in which they are applied."""

@@ -19,6 +19,8 @@ from controller.kube.pool import ConnectionPool
 from fetcher.models import Manifest
 
 JSON = "application/json"
+METADATA = f"{JSON};g=meta.k8s.io;v=v1;as=PartialObjectMetadata"
+"""The media type that asks for only the metadata of an object."""
 _MANAGER = "channel-fetcher"
 _MAX_CONCURRENT_CALLS = 16
 _SLOW_SECONDS = 1

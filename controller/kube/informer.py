@@ -18,14 +18,13 @@ from contextlib import aclosing
 import structlog
 
 from controller.errors import ClusterUnreachable
-from controller.kube.api import JSON, Api, ApiError
+from controller.kube.api import JSON, METADATA, Api, ApiError
 from controller.kube.kinds import Kind
 from controller.objects import Key
 from fetcher.models import Manifest
 
 log = structlog.get_logger()
 
-_METADATA = f"{JSON};g=meta.k8s.io;v=v1;as=PartialObjectMetadata"
 _MAX_DELAY_SECONDS = 15
 
 
@@ -43,7 +42,7 @@ class Informer:
 
     async def load(self) -> None:
         """List all objects, and report each one that differs from the cache."""
-        accept = f"{_METADATA}List" if self._versions_only else JSON
+        accept = f"{METADATA}List" if self._versions_only else JSON
         params = {"limit": "500"}
         found: dict[Key, Manifest] = {}
         while True:
@@ -73,7 +72,7 @@ class Informer:
             await asyncio.sleep(delay * random.uniform(0.5, 1))
 
     async def _watch(self) -> None:
-        accept = _METADATA if self._versions_only else JSON
+        accept = METADATA if self._versions_only else JSON
         collection = self.kind.collection()
         watch = self._api.watch(
             collection, self._resume_version, accept, allowWatchBookmarks="true"

@@ -35,22 +35,23 @@ class Answer:
         """Whether this answer differs from `earlier` in a way that calls for a reconcile pass."""
         return (
             self.response.digest != earlier.response.digest
+            or self.response.result_digest != earlier.response.result_digest
             or self.response.schedule.blocked != earlier.response.schedule.blocked
             or self.degraded != earlier.degraded
         )
 
 
 class ServiceClient:
-    """Resolves one Subscription, and remembers its latest answers.
+    """Resolves one Subscription, and remembers its latest answer.
 
-    It sends the known digest, so that unchanged manifests are not transferred again. It also sends
+    It sends the known digests, so that unchanged manifests are not transferred again. It also sends
     the time of the newest look-up as `notBefore`, so that no replica answers from an older one.
     """
 
     def __init__(self, context: ControllerContext) -> None:
         self._options, self._pool = context.options, context.service_pool
         self._url = f"{context.options.server.rstrip('/')}/v1/resolve"
-        self._by_is_upgrade: dict[bool, Answer] = {}
+        self._latest: Answer | None = None
         self._not_before: datetime | None = None
 
     def advance_not_before(self, moment: datetime | None) -> None:
@@ -60,8 +61,12 @@ class ServiceClient:
     async def resolve(self, request: ResolveRequest, **changes: object) -> Answer:
         """Send the request, with the fields in `changes` replaced."""
         request = request.model_copy(update=changes)
-        known = self._by_is_upgrade.get(request.is_upgrade)
-        polling = {"known_digest": known and known.response.digest, "not_before": self._not_before}
+        known = self._latest
+        polling = {
+            "known_digest": known and known.response.digest,
+            "known_result_digest": (known and known.response.result_digest) or None,
+            "not_before": self._not_before,
+        }
         response = await self._post(request.model_copy(update=polling))
         if response.result:
             answer = Answer(request, response, response.result)
@@ -70,7 +75,7 @@ class ServiceClient:
         else:
             raise ServiceUnreachable("the service's answer has no result")
         self.advance_not_before(response.source.observed_at)
-        self._by_is_upgrade[request.is_upgrade] = answer
+        self._latest = answer
         return answer
 
     async def await_change(self, answer: Answer, seconds: float, poll_seconds: float) -> None:

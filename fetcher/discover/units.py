@@ -4,18 +4,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from fetcher.discover.ignore import IGNORE_FILE, KubernetesIgnore
-from fetcher.errors import ChartNotFound, InvalidManifest, PathNotFound
+from fetcher.errors import ChartNotFound, InvalidManifest, PathNotFound, RequestError
 from fetcher.formats import yamlio
 from fetcher.formats.paths import join
 from fetcher.formats.semver import Version, best
-from fetcher.models import Skipped
+from fetcher.models import Manifest, ReleaseInfo, Skipped
 from fetcher.plan import Plan
+from fetcher.plan.ocm import PackageFilter
 from fetcher.plan.targets import ChannelTarget
 from fetcher.sources.reader import BadLink, TrackedReader
 from fetcher.text import encodable
 
 KUSTOMIZATION_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
-_MANIFEST_ENDINGS = (".yaml", ".yml", ".json")
+MANIFEST_ENDINGS = (".yaml", ".yml", ".json")
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,12 @@ class ChartUnit:
     path: str
     name: str
     version: str
+    keywords: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class KustomizationUnit:
     path: str
-    file: str
 
 
 @dataclass
@@ -38,8 +39,9 @@ class Units:
     charts: list[ChartUnit] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
 
-    def skip(self, origin: str, reason: str) -> None:
-        self.skipped.append(Skipped(origin=encodable(origin) or ".", reason=reason))
+    def skip(self, origin: str, reason: str, release: ReleaseInfo | None = None) -> None:
+        origin = encodable(origin) or "."
+        self.skipped.append(Skipped(origin=origin, reason=reason, filtered_release=release))
 
 
 def discover(reader: TrackedReader, target: ChannelTarget, plan: Plan) -> Units:
@@ -50,15 +52,15 @@ def discover(reader: TrackedReader, target: ChannelTarget, plan: Plan) -> Units:
         return Units(files=[target.path])
     if target.is_chart and reader.kind("Chart.yaml") != "file":
         raise InvalidManifest(f"the archive of {target.selector.chart} has no Chart.yaml")
-    units = _UnitFinder(reader, target).run()
+    units = _UnitFinder(reader, target, plan.subscription.spec.name).run()
     if not target.is_chart:
         _select_charts(units, plan)
     return units
 
 
 class _UnitFinder:
-    def __init__(self, reader: TrackedReader, target: ChannelTarget) -> None:
-        self._reader, self._target = reader, target
+    def __init__(self, reader: TrackedReader, target: ChannelTarget, wanted_chart: str) -> None:
+        self._reader, self._target, self._wanted_chart = reader, target, wanted_chart
         self._ignore = KubernetesIgnore(reader, target.path)
         self._units = Units()
 
@@ -84,7 +86,7 @@ class _UnitFinder:
 
     def _visit_entry(self, path: str, kind: str) -> bool:
         """Record the entry if it is a manifest file. Return whether it is a folder to walk."""
-        if path.startswith(".git"):
+        if path.startswith(".git") and "/" not in path:
             return False
         if kind != "file" and self._ignore.ignores(f"{path}/") and not self._ignore.has_negation:
             return False
@@ -106,7 +108,7 @@ class _UnitFinder:
     def _is_manifest(self, path: str) -> bool:
         if path.rpartition("/")[2] == IGNORE_FILE:
             return False
-        return self._target.reads_every_file or path.lower().endswith(_MANIFEST_ENDINGS)
+        return self._target.reads_every_file or path.lower().endswith(MANIFEST_ENDINGS)
 
     def _take_as_unit(self, folder: str) -> bool:
         """Record the folder if it is a chart or a kustomization.
@@ -121,41 +123,79 @@ class _UnitFinder:
             return True
         if encodable(folder) != folder:
             raise InvalidManifest(f"the name of the folder {folder} is not UTF-8; rename it")
-        documents = yamlio.load_all(self._reader.read(file), file, self._reader.settings, text=True)
-        head = documents[0] if documents and isinstance(documents[0], dict) else {}
-        if not file.endswith("Chart.yaml"):
-            if head.get("kind") == "Component":
-                self._units.skip(folder, "a kustomize Component is never built alone")
-            else:
-                self._units.kustomizations.append(KustomizationUnit(folder, file))
-        elif head.get("type") == "library":
-            self._units.skip(folder, "a library chart is never rendered alone")
-        elif all(head.get(key) and isinstance(head[key], str) for key in ("name", "version")):
-            self._units.charts.append(ChartUnit(folder, head["name"], head["version"]))
+        content = self._reader.read(file)
+        if file.endswith("Chart.yaml"):
+            self._take_chart(folder, file, content)
+        elif folder != self._target.path and self._head(content, file).get("kind") == "Component":
+            self._units.skip(folder, "a kustomize Component is built only if the path names it")
         else:
-            raise InvalidManifest(f"{file}: a chart needs a name and a version")
+            self._units.kustomizations.append(KustomizationUnit(folder))
         return True
+
+    def _take_chart(self, folder: str, file: str, content: bytes) -> None:
+        try:
+            head = self._head(content, file)
+            if head.get("type") == "library":
+                self._units.skip(folder, "a library chart is never rendered alone")
+            else:
+                self._units.charts.append(_chart_unit(folder, file, head))
+        except InvalidManifest as error:
+            # Removing the zero bytes lets the name match in UTF-16 text too.
+            may_be_wanted = self._wanted_chart.encode() in content.replace(b"\0", b"")
+            if may_be_wanted or folder == self._target.path:
+                raise
+            self._units.skip(folder, f"a broken chart that spec.name does not name: {error.detail}")
+
+    def _head(self, content: bytes, file: str) -> Manifest:
+        documents = yamlio.load_all(content, file, self._reader.settings, text=True)
+        return documents[0] if documents and isinstance(documents[0], dict) else {}
+
+
+def _chart_unit(folder: str, file: str, head: Manifest) -> ChartUnit:
+    if not all(head.get(key) and isinstance(head[key], str) for key in ("name", "version")):
+        raise InvalidManifest(f"{file}: a chart needs a name and a version")
+    keywords = head["keywords"] if isinstance(head.get("keywords"), list) else []
+    return ChartUnit(folder, head["name"], head["version"], tuple(map(str, keywords)))
 
 
 def _select_charts(units: Units, plan: Plan) -> None:
     """Keep the highest version of each chart that the Subscription selects, and skip the rest."""
     spec, found = plan.subscription.spec, units.charts
-    by_name: dict[str, list[ChartUnit]] = {}
-    for chart in found:
-        if spec.name in ("", chart.name):
-            by_name.setdefault(chart.name, []).append(chart)
-    picks = (_highest(charts, plan.version) for charts in by_name.values())
-    units.charts = [chart for chart in picks if chart]
-    # With a packageFilter, spec.name may mean an object and not a chart.
-    means_object = spec.package_filter and not by_name and (units.files or units.kustomizations)
+    selector = (spec.package_filter or PackageFilter()).label_selector.selector()
+    named = [chart for chart in found if spec.name in ("", chart.name)]
+    labelled = [c for c in named if selector.matches(dict.fromkeys(c.keywords, "true"))]
+    units.charts, unfiltered = (_highest_of_each(c, plan.version) for c in (labelled, named))
+    # With a packageFilter, the name and the labels may be meant for objects and not for charts.
+    means_object = spec.package_filter and not labelled and (units.files or units.kustomizations)
     if found and not units.charts and not means_object:
-        wanted = " ".join(filter(None, [spec.name, plan.version]))
+        labels = "with the keywords of the labelSelector" if selector.requirements else ""
+        wanted = " ".join(filter(None, [spec.name or "a chart", plan.version, labels]))
         raise ChartNotFound(
             f"no chart under the path matches {wanted}; the path has {_listed(found)}"
         )
+    chosen = {chart.name for chart in units.charts}
     for chart in found:
-        if chart not in units.charts:
-            units.skip(chart.path, f"the chart {chart.name} {chart.version} is not selected")
+        shown = f"the chart {chart.name} {chart.version}"
+        if chart in unfiltered and chart.name not in chosen:
+            reason = f"the keywords of {shown} do not match spec.packageFilter.labelSelector"
+            units.skip(chart.path, reason, _release_of(chart, plan))
+        elif chart not in units.charts:
+            units.skip(chart.path, f"{shown} is not selected")
+
+
+def _release_of(chart: ChartUnit, plan: Plan) -> ReleaseInfo | None:
+    try:
+        release = plan.release(chart.name, [])
+    except RequestError:
+        return None  # Its overrides are wrong, so the chart would not have been delivered anyway.
+    return ReleaseInfo(name=release.name, namespace=release.namespace)
+
+
+def _highest_of_each(charts: list[ChartUnit], constraint: str) -> list[ChartUnit]:
+    by_name: dict[str, list[ChartUnit]] = {}
+    for chart in charts:
+        by_name.setdefault(chart.name, []).append(chart)
+    return [pick for versions in by_name.values() if (pick := _highest(versions, constraint))]
 
 
 def _highest(charts: list[ChartUnit], constraint: str) -> ChartUnit | None:

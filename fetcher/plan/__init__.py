@@ -2,8 +2,8 @@
 
 The request's objects are parsed into the models of ocm.py, and the Channels, Secrets and ConfigMaps
 that the Subscription names are looked up among them (request_objects.py). From these come the
-sources to fetch (targets.py), the overrides and chart values (packages.py), and the time window and
-polling rate (schedule.py).
+sources to fetch (targets.py), the overrides and chart values (packages.py, kustomizations.py), and
+the time window and polling rate (schedule.py). What looks misspelled gets a warning (typos.py).
 
 Planning reads no source and no clock, so equal requests give equal plans and a plan can be cached.
 The annotations that select content, with their alternative spellings, are interpreted here, so that
@@ -15,15 +15,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from fetcher.errors import InvalidRequest, NamespaceNotAllowed
+from fetcher.formats import sops
 from fetcher.formats.objects import is_true
 from fetcher.formats.semver import Constraint
 from fetcher.models import Cluster, Manifest, Notice, ResolveRequest
+from fetcher.plan import typos
 from fetcher.plan.ocm import Override, Subscription, parse
 from fetcher.plan.packages import (
     Package,
     Release,
     inline_values,
-    kustomization_keys,
     read_packages,
     release_name,
 )
@@ -31,8 +32,6 @@ from fetcher.plan.request_objects import RequestObjects
 from fetcher.plan.schedule import ScheduleRules, read_schedule_rules
 from fetcher.plan.targets import ChannelTarget, target_in
 from fetcher.settings import Settings
-
-_EVERY_KUSTOMIZATION = "kustomization"
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +49,7 @@ class Plan:
     cluster_overrides: list[Override]
     cluster_admin: bool
     is_upgrade: bool
+    release_revision: int
     allow_empty: bool
     warnings: tuple[Notice, ...]
 
@@ -64,6 +64,10 @@ class Plan:
         return self.cluster_admin and not scoped
 
     @property
+    def allows_ciphertext(self) -> bool:
+        return is_true(self.subscription.metadata.annotation(sops.ALLOW))
+
+    @property
     def version(self) -> str:
         wanted = self.subscription.spec.package_filter
         return wanted.version.strip() if wanted else ""
@@ -74,25 +78,20 @@ class Plan:
         inline, namespace = inline_values(chart, package.fields, self.cluster_overrides, warnings)
         if namespace and namespace != self.namespace and not self.keeps_namespaces:
             raise self.outside_namespace(f"the release of chart {chart}", namespace)
+        name = release_name(chart, package.alias, metadata.uid)
+        if package.alias not in ("", name):
+            message = f"the packageAlias {package.alias} is too long; as in OCM, it becomes {name}"
+            warnings.append(Notice(code="ReleaseRenamed", message=message))
         return Release(
-            name=release_name(chart, package.alias, metadata.uid),
+            name=name,
             namespace=namespace or self.namespace,
             values=(*package.values, inline),
             sensitive=package.sensitive,
             is_upgrade=self.is_upgrade,
+            revision=self.release_revision,
+            allow_ciphertext=self.allows_ciphertext,
             skip_schema=is_true(metadata.annotation("skip-schema-validation")),
         )
-
-    def kustomization_overrides(self, file: str, settings: Settings) -> Manifest:
-        """The top-level keys to replace in a kustomization file.
-
-        An entry that names this folder's kustomization, by any of its file names, takes precedence
-        over the entry `kustomization`, which applies to all.
-        """
-        folder = file.rpartition("/")[0]
-        names = (name for name in self.packages if _kustomization_folder(name) == folder)
-        name = next(names, _EVERY_KUSTOMIZATION)
-        return kustomization_keys(self.packages.get(name, Package()), name, settings)
 
     def outside_namespace(self, what: str, namespace: str) -> NamespaceNotAllowed:
         return NamespaceNotAllowed(
@@ -113,11 +112,13 @@ def make_plan(body: Any, key: str, size: int, types: Collection[str], settings: 
         for field, name in names.items()
         if name
     ]
-    warnings: list[Notice] = []
+    warnings = list(typos.in_request(request, subscription, channels))
     targets = tuple(
         target_in(channel, subscription, objects, types, warnings) for channel in channels
     )
     _check_version(subscription)
+    if request.cluster.api_versions_complete and not any(request.cluster.api_versions):
+        raise InvalidRequest("cluster.apiVersionsComplete is set, but cluster.apiVersions is empty")
     packages = read_packages(subscription, objects, settings)
     return Plan(
         key=key,
@@ -132,15 +133,10 @@ def make_plan(body: Any, key: str, size: int, types: Collection[str], settings: 
         cluster_overrides=_cluster_overrides(subscription, request.cluster, warnings),
         cluster_admin=request.cluster_admin,
         is_upgrade=request.is_upgrade,
+        release_revision=request.release_revision,
         allow_empty=request.allow_empty,
         warnings=tuple(warnings),
     )
-
-
-def _kustomization_folder(package_name: str) -> str | None:
-    folder, _, file = package_name.removeprefix("./").lstrip("/").rpartition("/")
-    is_file = file.lower() in ("kustomization", "kustomization.yaml", "kustomization.yml")
-    return folder if is_file and package_name != _EVERY_KUSTOMIZATION else None
 
 
 def _check_depth(body: Any, settings: Settings) -> None:
@@ -172,5 +168,12 @@ def _cluster_overrides(
     if not cluster.name and any(entry.cluster_name != "/" for entry in entries):
         message = "spec.overrides names clusters, but the request has no cluster.name"
         warnings.append(Notice(code="NoClusterName", message=message))
-    ours = (entry for entry in entries if entry.cluster_name in (cluster.name or "/", "/"))
-    return next((entry.cluster_overrides for entry in ours), [])
+    ours = [entry for entry in entries if entry.cluster_name in (cluster.name or "/", "/")]
+    # A later `/` is the default for the other clusters, so it is not a mistake.
+    if any(entry.cluster_name in (cluster.name, ours[0].cluster_name) for entry in ours[1:]):
+        message = (
+            "spec.overrides has several entries for this cluster; as in OCM, only the first, for "
+            f"{ours[0].cluster_name}, is used"
+        )
+        warnings.append(Notice(code="OverrideIgnored", message=message))
+    return ours[0].cluster_overrides if ours else []

@@ -1,5 +1,6 @@
 """Models of OCM's Channel and Subscription, with only the fields that this service uses."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError, field_validator, model_validator
@@ -10,6 +11,8 @@ from fetcher.models import WireModel
 
 NonEmptyStr = Annotated[str, Field(min_length=1)]
 Model = TypeVar("Model", bound=WireModel)
+Reference = tuple[str, str]
+"""An object's kind and its `namespace/name`."""
 
 
 def parse(model: type[Model], value: object, what: str) -> Model:
@@ -102,6 +105,13 @@ class Channel(OcmModel):
     metadata: Metadata
     spec: ChannelSpec
 
+    def references(self) -> Iterator[Reference]:
+        for kind, ref in (
+            ("Secret", self.spec.secret_ref),
+            ("ConfigMap", self.spec.config_map_ref),
+        ):
+            yield kind, f"{ref.namespace or self.metadata.namespace}/{ref.name}"
+
 
 class MatchExpression(OcmModel):
     key: str
@@ -139,6 +149,10 @@ class Override(OcmModel):
     value: Any = None
     values_file: str = ""
     values_from: ValuesFrom | None = None
+
+    @property
+    def names_values(self) -> bool:
+        return bool(self.values_file or self.values_from)
 
 
 class PackageOverrides(OcmModel):
@@ -188,3 +202,13 @@ class Subscription(OcmModel):
 
     def channel_name(self, given: str) -> str:
         return given if "/" in given else f"{self.metadata.namespace}/{given}"
+
+    def references(self) -> Iterator[Reference]:
+        spec, namespace = self.spec, self.metadata.namespace
+        for name in (spec.channel, spec.secondary_channel):
+            yield "Channel", self.channel_name(name)
+        if spec.package_filter:
+            yield "ConfigMap", f"{namespace}/{spec.package_filter.filter_ref.name}"
+        for entry in spec.package_overrides:
+            for ref in filter(None, (item.values_from for item in entry.package_overrides)):
+                yield ref.kind, f"{namespace}/{ref.name}"

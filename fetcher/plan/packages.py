@@ -1,6 +1,7 @@
 """Interprets `packageOverrides` and `overrides` for plain objects, charts and kustomizations."""
 
 import hashlib
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,7 @@ from fetcher.plan.request_objects import RequestObjects
 from fetcher.settings import Settings
 
 _MAX_RELEASE_NAME = 31
+_RELEASE_NAME = re.compile(r"[a-z0-9]+((-+|\.)[a-z0-9]+)*")
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,9 @@ class Release:
     """Layers of values, merged as Helm merges `--values` flags: later layers win."""
     sensitive: bool = False
     is_upgrade: bool = False
+    revision: int = 1
     skip_schema: bool = False
+    allow_ciphertext: bool = False
 
 
 @dataclass
@@ -93,7 +97,7 @@ def _values_from(
         raise MissingReference(f"valuesFrom: {ref.kind} {full_name} has no key {ref.values_key}")
     what = f"{ref.kind} {full_name}, key {ref.values_key}"
     if not ref.target_path:
-        return _map_in(content, what, settings)
+        return map_in(content, what, settings)
     try:
         text = content.decode()
     except UnicodeDecodeError:
@@ -103,32 +107,27 @@ def _values_from(
     return values
 
 
-def _map_in(content: bytes, what: str, settings: Settings) -> Manifest:
+def map_in(content: bytes, what: str, settings: Settings) -> Manifest:
     try:
-        return _as_map(yamlio.load(content, what, settings), what)
+        return as_map(yamlio.load(content, what, settings), what)
     except InvalidManifest as error:
         raise InvalidRequest(error.detail) from None
 
 
-def _as_map(value: Any, what: str) -> Manifest:
+def as_map(value: Any, what: str) -> Manifest:
     if not isinstance(value, dict | None):
         raise InvalidRequest(f"{what} must be a map")
     return value or {}
 
 
-def kustomization_keys(package: Package, name: str, settings: Settings) -> Manifest:
-    value = package.fields[0].value if package.fields else None
-    what = f"the override of {name}"
-    if isinstance(value, str):
-        return _map_in(value.encode(), what, settings)
-    return _as_map(value, what)
-
-
 def release_name(chart: str, alias: str, uid: str) -> str:
+    """The name that OCM gives the release. One that comes from the chart is made valid for Helm."""
     name = alias or (f"{chart}-{uid[:5]}" if uid else chart)
-    if len(name) <= _MAX_RELEASE_NAME:
+    if len(name) > _MAX_RELEASE_NAME:
+        name = f"{name[:25]}-{hashlib.sha1(name.encode(), usedforsecurity=False).hexdigest()[:5]}"
+    if alias or _RELEASE_NAME.fullmatch(name):
         return name
-    return f"{name[:25]}-{hashlib.sha1(name.encode(), usedforsecurity=False).hexdigest()[:5]}"
+    return re.sub("[^a-z0-9]+", "-", name.lower()).strip("-") or "release"
 
 
 def inline_values(
@@ -150,4 +149,4 @@ def inline_values(
         else:
             message = f"{what}: the path {override.path!r} is ignored, since values are under spec"
             warnings.append(Notice(code="OverrideIgnored", message=message))
-    return _as_map(document.get("spec"), f"spec in {what}"), namespace
+    return as_map(document.get("spec"), f"spec in {what}"), namespace

@@ -12,7 +12,7 @@ from fetcher.errors import LimitExceeded
 from fetcher.formats.objects import json_digest
 from fetcher.models import Manifest, Notice, ReleaseInfo, Skipped, VolatileField
 
-FORMAT = 1
+FORMAT = 2
 """Raise it when a render's content or its stored form changes, so that caches are rebuilt."""
 
 # Digests of volatile charts derive from this number. Changing it would rotate their generated
@@ -28,6 +28,8 @@ class Document(BaseModel):
     """The path, from the source's root, of the file or unit that it came from."""
     plain: bool = False
     """It came from a plain file, not from a chart or a kustomization."""
+    from_crds: bool = False
+    """It came from a chart's `crds/`."""
     release: ReleaseInfo | None = None
     prune: bool = True
     sensitive: bool = False
@@ -55,6 +57,8 @@ class RenderJob:
     """It blocks. If it raises a ContentError other than LimitExceeded, that is cached too."""
     sensitive: bool = False
     """It uses a Secret's values, so its result stays in memory."""
+    is_partial: bool = False
+    """Remote inputs that the render does not need were left out, though fingerprints cover them."""
 
 
 @contextmanager

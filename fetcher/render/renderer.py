@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from fetcher.discover.units import Units
+from fetcher.errors import FetcherError, TransientError
 from fetcher.formats.paths import join
 from fetcher.models import Notice
 from fetcher.plan import Plan
+from fetcher.plan.kustomizations import replaced_keys
 from fetcher.plan.targets import ChannelTarget
 from fetcher.render import helm, kustomize
 from fetcher.render.cache import RenderCache, unpack
@@ -28,6 +30,9 @@ _HOOK_FOLDERS = ("prehook", "posthook")
 
 _Parts = list[tuple[str, bytes]]
 """Each unit's path, with its render as the cache stores it."""
+
+_Prepare = Callable[[bool], RenderJob]
+"""Reads a unit. Its argument says whether to fetch even the remote inputs that are not needed."""
 
 
 @dataclass(frozen=True)
@@ -59,11 +64,11 @@ class Renderer:
 
     def _preparers(
         self, units: Units, reader: TrackedReader, plan: Plan, warnings: list[Notice]
-    ) -> dict[str, Callable[[], RenderJob]]:
+    ) -> dict[str, _Prepare]:
         """For each chart's and kustomization's path, the call that reads it and returns its job."""
-        preparers: dict[str, Callable[[], RenderJob]] = {}
+        preparers: dict[str, _Prepare] = {}
         for unit in units.kustomizations:
-            overrides = plan.kustomization_overrides(unit.file, self.settings)
+            overrides = replaced_keys(plan.subscription, unit.path, self.settings)
             preparers[unit.path] = partial(
                 kustomize.prepare, reader, unit.path, overrides, plan.cluster, self.tools
             )
@@ -74,9 +79,7 @@ class Renderer:
             )
         return preparers
 
-    async def _run_jobs(
-        self, preparers: dict[str, Callable[[], RenderJob]], session: SourceSession
-    ) -> _Parts:
+    async def _run_jobs(self, preparers: dict[str, _Prepare], session: SourceSession) -> _Parts:
         """Run a few jobs at a time, since each holds all its files in memory.
 
         If several fail, the error of the first path is raised, so that it is the same every time.
@@ -88,7 +91,7 @@ class Renderer:
         async def work() -> None:
             while not errors and (path := next(pending, None)) is not None:
                 try:
-                    parts[path] = await self.cache.of_job(await session.run(preparers[path]))
+                    parts[path] = await self._run_job(preparers[path], session)
                     self._check_size(sum(map(len, parts.values())))
                 except Exception as error:
                     errors[path] = error
@@ -99,8 +102,29 @@ class Renderer:
             raise errors[min(errors)]
         return sorted(parts.items())
 
+    async def _run_job(self, prepare: _Prepare, session: SourceSession) -> bytes:
+        """Render a unit without the remote inputs that it does not need, such as a disabled chart.
+
+        The digest of volatile fields derives from all inputs, so a unit that turns out to have some
+        is rendered again with all. An input that is gone for good is then left out. An outage stays
+        an error, since a digest that moved with it would rotate the generated values.
+        """
+        job = await session.run(prepare, False)
+        packed = await self.cache.of_job(job)
+        if job.is_partial and await session.run(_has_volatile_fields, packed):
+            try:
+                return await self.cache.of_job(await session.run(prepare, True))
+            except FetcherError as error:
+                if isinstance(error, TransientError):
+                    raise
+        return packed
+
     def _check_size(self, size: int) -> None:
         self.settings.check("max_result_bytes", size, "the size of the result")
+
+
+def _has_volatile_fields(packed: bytes) -> bool:
+    return any(document.volatile for document in unpack(packed).documents)
 
 
 def _append(whole: Render, parts: _Parts, root: str) -> None:

@@ -65,12 +65,16 @@ class TemplateCalls:
         return "lookup" in self.names
 
 
+def is_template(path: str) -> bool:
+    return _TEMPLATE.match(path) is not None
+
+
 def find_calls(files: Mapping[str, bytes], values: bytes) -> TemplateCalls:
     """Scan a chart, with its subcharts unpacked, for calls. `values` is YAML or JSON text.
 
     If the chart calls `tpl`, any value or file could be a template, so those are scanned too.
     """
-    templates = {path: text for path, text in files.items() if _TEMPLATE.match(path)}
+    templates = {path: text for path, text in files.items() if is_template(path)}
     names = {name for text in templates.values() for name in _in_template(text)}
     if b"tpl" in names:
         others = (files[path] for path in files.keys() - templates if not path.endswith(".md"))

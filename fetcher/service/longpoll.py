@@ -18,6 +18,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from fetcher.models import Polling
 from fetcher.service.admission import overloaded
 from fetcher.service.response import Resolution
 from fetcher.settings import Settings
@@ -49,12 +50,13 @@ class LongPolls:
                 limit.reschedule(0)
 
     async def hold(
-        self, first: Resolution, until: float, interval: float, poll: Poll
+        self, first: Resolution, polling: Polling, interval: float, poll: Poll
     ) -> Resolution:
-        """Call `poll` every `interval` seconds until it differs from `first`.
+        """Call `poll` every `interval` seconds until it differs from what the caller knows.
 
-        At `until`, a time on the monotonic clock, it returns the last answer that it has.
+        When `waitSeconds` are over, it returns the last answer that it has.
         """
+        until = time.monotonic() + polling.wait_seconds
         if len(self) >= self._settings.max_held:
             raise overloaded(self._settings, "max_held")
         self._wakeups.add(wakeup := asyncio.Event())
@@ -64,7 +66,7 @@ class LongPolls:
             until = min(until, time.monotonic() + left)
         latest = first
         try:
-            while not self._released and not _has_changed(first, latest):
+            while not self._released and not _has_changed(first, latest, polling):
                 pause, left = _until_next_poll(latest, interval), until - time.monotonic()
                 woken = await _sleep(latest, wakeup, min(pause, left))
                 if self._released or (pause >= left and not woken):
@@ -88,10 +90,10 @@ class LongPolls:
         return None
 
 
-def _has_changed(first: Resolution, latest: Resolution) -> bool:
+def _has_changed(first: Resolution, latest: Resolution, polling: Polling) -> bool:
     """Recovery from an outage counts as a change, since the caller may now prune."""
     recovered = first.degraded and not latest.degraded
-    return latest.shaped.digest != first.shaped.digest or recovered
+    return not latest.shaped.is_known(polling) or recovered
 
 
 def _until_next_poll(latest: Resolution, interval: float) -> float:

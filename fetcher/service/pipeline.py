@@ -23,7 +23,8 @@ class Pipeline:
         """Pin the source, and reuse the cached result unless a file that it read has changed."""
         await session.pin(target.source, target.selector)
         build = partial(self._build, plan, target, session)
-        return await self.results.reuse_or_build((plan.key, target.channel), session, build)
+        key = plan.key, target.channel, self.renderer.tools.replacements()
+        return await self.results.reuse_or_build(key, session, build)
 
     async def _build(self, plan: Plan, target: ChannelTarget, session: SourceSession) -> Shaped:
         # The session times pin and open itself, since a later stage may reach further sources.
@@ -33,4 +34,4 @@ class Pipeline:
         with session.trace.stage("render"):
             render = await self.renderer.render(units, reader, target, plan, session)
         with session.trace.stage("shape"):
-            return await session.run(shape, render, plan, self.settings)
+            return await session.run(shape, render, units, plan, self.settings)

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
@@ -129,8 +128,7 @@ class Resolver:
             freshness = self._freshness(polling, held=True)
             return await self._resolve(first.plan, freshness, trace, admit=lambda: None)
 
-        until = time.monotonic() + polling.wait_seconds
-        return await self.long_polls.hold(first, until, max(1, self._max_age(polling)), poll)
+        return await self.long_polls.hold(first, polling, max(1, self._max_age(polling)), poll)
 
     async def _resolve(
         self, plan: Plan, freshness: Freshness, trace: Trace, admit: Callable[[], None]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import orjson
 
-from fetcher.models import Notice
+from fetcher.models import Notice, Polling
 from fetcher.plan import Plan
 from fetcher.plan.targets import ChannelTarget
 from fetcher.shape import Shaped
@@ -40,15 +40,15 @@ class Resolution(NamedTuple):
     def observed_at(self) -> int:
         return min(pin.observed_at for _, pin in self.sources.pinned)
 
-    def to_json(self, known_digest: str | None) -> bytes:
+    def to_json(self, polling: Polling) -> bytes:
         """Write a `ResolveResponse`. Pydantic would parse the cached result again to do so."""
         schedule, _ = self.plan.schedule_rules.at(datetime.now(UTC))
         pinned, failures, stale = self.sources
         outages = [Notice(code=error.code, message=error.detail) for error in failures.values()]
         of_sources = [notice for _, pin in pinned for notice in pin.revision.warnings]
-        unchanged = known_digest == self.shaped.digest
         response = {
             "digest": self.shaped.digest,
+            "resultDigest": self.shaped.result_digest,
             "source": {
                 "type": self.target.source.type,
                 "channel": self.target.channel,
@@ -64,6 +64,8 @@ class Resolution(NamedTuple):
                 "requeueAfterSeconds": schedule.requeue_after_seconds,
             },
             "warnings": [*self.plan.warnings, *outages, *of_sources, *self.shaped.warnings],
-            "result": None if unchanged else orjson.Fragment(self.shaped.result),
+            "result": None
+            if self.shaped.is_known(polling)
+            else orjson.Fragment(self.shaped.result),
         }
         return orjson.dumps(response, default=vars, option=orjson.OPT_UTC_Z)

@@ -16,8 +16,8 @@ from fetcher.metrics import Metrics
 from fetcher.shape import Shaped
 from fetcher.sources.session import Input, SourceSession
 
-ResultKey = tuple[str, str]
-"""A plan's key, and the name of the channel that served it."""
+ResultKey = tuple[str, str, int]
+"""A plan's key, the channel that served it, and how often helm or kustomize had been replaced."""
 
 Build = Callable[[], Awaitable[Shaped]]
 

@@ -1,8 +1,8 @@
 """The last stage: turns what was rendered into the result, and computes its digest.
 
 Renders are cached and shared between Subscriptions, so the rules of one Subscription are applied
-here, to its own copy. `shape` lists the steps in order. To add one, write a function in steps.py
-that changes a `Shaping` in place, and call it from `shape`.
+here, to its own copy. `shape` lists the steps in order. To add one, write a function that takes
+a `Shaping`, in steps.py if it changes objects and in checks.py if not, and call it from `shape`.
 
 The order matters. Overrides come before namespaces are assigned, so that an override cannot move an
 object out of its namespace. Duplicates are found after both, when each object's identity is final.
@@ -17,36 +17,52 @@ from typing import Any
 
 import orjson
 
+from fetcher.discover.units import Units
 from fetcher.errors import EmptyResult
 from fetcher.formats.objects import json_digest, locate, object_id
-from fetcher.models import Notice
+from fetcher.models import Notice, Polling
 from fetcher.plan import Plan
 from fetcher.render.job import Document, Render, encoding_json
 from fetcher.settings import Settings
-from fetcher.shape import steps
+from fetcher.shape import checks, steps
 from fetcher.shape.steps import Shaping
 
 
 @dataclass(frozen=True)
 class Shaped:
     digest: str
+    result_digest: str
+    """It also covers what a caller must know but need not roll out: `sensitive` and `release`."""
     result: bytes
     """The `Result` as JSON, so that a cached answer need not be serialised again."""
     warnings: tuple[Notice, ...]
 
+    def is_known(self, polling: Polling) -> bool:
+        """Whether the caller names a digest, and each one that it names is this result's."""
+        digest, result_digest = polling.known_digest, polling.known_result_digest
+        return (
+            bool(digest or result_digest)
+            and (not digest or digest == self.digest)
+            and (not result_digest or result_digest == self.result_digest)
+        )
 
-def shape(render: Render, plan: Plan, settings: Settings) -> Shaped:
+
+def shape(render: Render, units: Units, plan: Plan, settings: Settings) -> Shaped:
     """Run the shaping steps in order. The manifests in `render` are changed in place."""
     settings.check("max_objects", len(render.documents), "the number of objects")
-    shaping = Shaping(render, plan, settings)
+    shaping = Shaping(render, units, plan, settings)
     steps.normalise_metadata(shaping)
+    checks.warn_of_unused_overrides(shaping)
+    checks.warn_of_unused_filters(shaping)
     steps.filter_objects(shaping)
     steps.apply_overrides(shaping)
     steps.assign_namespaces(shaping)
     steps.apply_allow_and_deny(shaping)
+    checks.refuse_ciphertext(shaping)
+    checks.warn_of_misspelled_annotations(shaping)
     steps.stamp_metadata(shaping)
     steps.drop_duplicates(shaping)
-    steps.warn_of_removed_apis(shaping)
+    checks.warn_of_removed_apis(shaping)
     steps.sort_for_apply(shaping)
     return _finish(shaping)
 
@@ -58,9 +74,14 @@ def _finish(shaping: Shaping) -> Shaped:
     if not shaping.plan.allow_empty and all(document.events for document in shaping.documents):
         raise _empty(shaping)
     shaping.settings.check("max_result_bytes", len(result), "the size of the result")
-    digest = json_digest(sorted(map(_digest_of, shaping.documents)))
+    traits = sorted((_digest_of(d), d.sensitive, _release_of(d)) for d in shaping.documents)
+    digests = json_digest([digest for digest, *_ in traits]), json_digest(traits)
     warnings = {(notice.code, notice.message): notice for notice in shaping.warnings}
-    return Shaped(f"sha256:{digest}", result, tuple(warnings.values()))
+    return Shaped(f"sha256:{digests[0]}", f"sha256:{digests[1]}", result, tuple(warnings.values()))
+
+
+def _release_of(document: Document) -> str:
+    return f"{document.release.namespace}/{document.release.name}" if document.release else ""
 
 
 def _empty(shaping: Shaping) -> EmptyResult:
@@ -76,7 +97,7 @@ def _serialise(shaping: Shaping) -> bytes:
     result = {
         "resources": [_to_wire(document) for document in documents if not document.events],
         "hooks": [_to_wire(document) for document in documents if document.events],
-        "skipped": shaping.skipped,
+        "skipped": [item.model_dump(exclude_none=True) for item in shaping.skipped],
     }
     return orjson.dumps(result, default=vars)
 

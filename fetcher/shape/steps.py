@@ -1,4 +1,4 @@
-"""The shaping steps, in the order that `shape` calls them. Each changes a `Shaping` in place."""
+"""The steps that change a `Shaping`, in the order in which `shape` calls them."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from typing import Any
 
 import orjson
 
+from fetcher.discover.units import Units
 from fetcher.errors import DuplicateResource
 from fetcher.formats import objects
 from fetcher.formats.objects import json_digest, object_id
@@ -35,8 +36,8 @@ class Candidate:
 class Shaping:
     """The state that the steps work on: everything that was rendered for one Subscription."""
 
-    def __init__(self, render: Render, plan: Plan, settings: Settings) -> None:
-        self.plan, self.settings = plan, settings
+    def __init__(self, render: Render, units: Units, plan: Plan, settings: Settings) -> None:
+        self.units, self.plan, self.settings = units, plan, settings
         self.skipped, self.warnings = render.skipped, render.warnings
         self.candidates = [
             Candidate(document, document.manifest["metadata"].get("namespace") or plan.namespace)
@@ -48,6 +49,9 @@ class Shaping:
         """The candidates' documents. To drop or reorder them, change `candidates`."""
         return tuple(candidate.document for candidate in self.candidates)
 
+    def warn(self, code: str, message: str) -> None:
+        self.warnings.append(Notice(code=code, message=message))
+
 
 def describe(document: Document) -> str:
     """Name a document in a message. A sensitive one's name is omitted: it may contain a secret."""
@@ -55,10 +59,6 @@ def describe(document: Document) -> str:
         return f"an object of {document.origin}"
     manifest = document.manifest
     return f"{manifest['kind']} {manifest['metadata']['name']} of {document.origin}"
-
-
-def _warn(shaping: Shaping, code: str, message: str) -> None:
-    shaping.warnings.append(Notice(code=code, message=message))
 
 
 def _skip_documents(shaping: Shaping, reason_for: Callable[[Document], str | None]) -> None:
@@ -176,7 +176,7 @@ def assign_namespaces(shaping: Shaping) -> None:
                 raise plan.outside_namespace(describe(document), shown)
             metadata["namespace"] = plan.namespace
             message = f"{describe(document)} is moved from {named} to {plan.namespace}"
-            _warn(shaping, "NamespaceMoved", message)
+            shaping.warn("NamespaceMoved", message)
 
 
 def _cluster_scoped_kinds(shaping: Shaping) -> set[str]:
@@ -196,7 +196,7 @@ def apply_allow_and_deny(shaping: Shaping) -> None:
     """With `clusterAdmin`, apply `spec.deny` and `spec.allow`. Without it, skip OCM's policies."""
     plan, spec = shaping.plan, shaping.plan.subscription.spec
     if not plan.cluster_admin and (spec.allow or spec.deny):
-        _warn(shaping, "AllowDenyIgnored", "spec.allow and spec.deny apply only with clusterAdmin")
+        shaping.warn("AllowDenyIgnored", "spec.allow and spec.deny apply only with clusterAdmin")
 
     def reason_for(document: Document) -> str | None:
         manifest = document.manifest
@@ -253,8 +253,9 @@ def stamp_metadata(shaping: Shaping) -> None:
 def drop_duplicates(shaping: Shaping) -> None:
     """Keep one of each set of objects that have the same id and hook events.
 
-    Identical objects are merged. If two differ, the later one wins, with a warning, provided that
-    both come from plain files and had the same namespace originally. Otherwise it is an error.
+    Identical objects are merged. Of two different ones from plain files that gave them the same
+    namespace, the later wins, as with kubectl. Of two from charts' `crds/` the earlier wins, since
+    the renderer lists Helm's choice first. Both get a warning, and any other clash is an error.
     """
     unique: dict[tuple[str, ...], Candidate] = {}
     for candidate in shaping.candidates:
@@ -266,10 +267,12 @@ def drop_duplicates(shaping: Shaping) -> None:
             continue
         clash = f"{describe(document)} is also defined, differently, in {earlier.origin}"
         same_namespace = unique[key].original_namespace == candidate.original_namespace
-        if not (earlier.plain and document.plain and same_namespace):
+        if earlier.plain and document.plain and same_namespace:
+            unique[key] = candidate
+        elif not (earlier.from_crds and document.from_crds):
             raise DuplicateResource(f"{clash}; narrow the path, or list one in .kubernetesignore")
-        _warn(shaping, "DuplicateReplaced", f"{clash}; the one in {document.origin} is used")
-        unique[key] = candidate
+        used = unique[key].document.origin
+        shaping.warn("DuplicateReplaced", f"{clash}; the one in {used} is used")
     shaping.candidates = list(unique.values())
 
 
@@ -277,15 +280,6 @@ def _are_identical(one: Manifest, other: Manifest) -> bool:
     """Compare as JSON, because `True == 1` in Python."""
     with encoding_json():
         return json_digest(one) == json_digest(other)
-
-
-def warn_of_removed_apis(shaping: Shaping) -> None:
-    """Warn of each object whose `apiVersion` the cluster's Kubernetes version no longer serves."""
-    for document in shaping.documents:
-        if release := kinds.removed_in(document.manifest, shaping.plan.cluster.kube_version):
-            api_version = document.manifest["apiVersion"]
-            message = f"{describe(document)} has {api_version}, which Kubernetes {release} removed"
-            _warn(shaping, "RemovedApi", message)
 
 
 def sort_for_apply(shaping: Shaping) -> None:

@@ -64,7 +64,7 @@ def test_every_subscription_is_understood():
     ]
     assert len(texts) >= 6
     for text in texts:
-        for body in inputs.requests_in(inputs.parse(text.encode(), "example", settings)):
+        for body in inputs.requests_in([inputs.parse(text.encode(), "example", settings)]).bodies:
             make_plan(body, "", 0, ["git", "helmrepo", "objectbucket"], settings)
 
 

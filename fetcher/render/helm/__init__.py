@@ -1,57 +1,66 @@
 """Renders a chart with `helm template`."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import partial
 
 from fetcher.errors import InvalidRequest, RenderFailed
+from fetcher.formats import sops
+from fetcher.formats.paths import join
 from fetcher.models import Cluster, ReleaseInfo
 from fetcher.plan.packages import Release
 from fetcher.render.budget import Budget
+from fetcher.render.helm import crds
 from fetcher.render.helm.archive import pack
 from fetcher.render.helm.chart import Chart, load_chart
 from fetcher.render.helm.failures import without_values
+from fetcher.render.helm.files import ChartFiles
 from fetcher.render.helm.output import OutputReader
+from fetcher.render.helm.prelude import Prelude, asks_for_apis
 from fetcher.render.helm.schema import SKIP_HINT, bundled_schemas
 from fetcher.render.helm.values import merged_values
 from fetcher.render.job import Render, RenderJob, cache_key, fingerprint_of
 from fetcher.render.sandbox.tools import Tool, Tools, failure_message
-from fetcher.render.volatile import find_calls, mark_volatile
+from fetcher.render.volatile import find_calls, is_template, mark_volatile
 from fetcher.sources.reader import TrackedReader
 
 _ARCHIVE = "chart.tgz"
 
 
 def prepare(
-    reader: TrackedReader, path: str, release: Release, cluster: Cluster, tools: Tools
+    reader: TrackedReader,
+    path: str,
+    release: Release,
+    cluster: Cluster,
+    tools: Tools,
+    fetch_all: bool,
 ) -> RenderJob:
     """Read the chart and its values, and return the job that renders them."""
     helm = tools.find("helm")
     budget = Budget(reader.settings, f"the chart {path}".strip())
-    chart = load_chart(reader, path, budget)
-    values = merged_values(reader, path, release.values)
+    merged = merged_values(reader, path, release)
+    chart, values = load_chart(reader, path, merged, budget, fetch_all), merged.text
+    files = chart.for_helm
+    if not release.allow_ciphertext and sops.has_metadata(files.get("values.yaml", b"")):
+        raise sops.refusal(join(path, "values.yaml"))
+    schemas = {} if release.skip_schema else bundled_schemas(files, reader, path, budget, SKIP_HINT)
+    is_complete = cluster.api_versions_complete and asks_for_apis(files, values)
     fingerprint = fingerprint_of(chart.files, values.decode())
-    arguments = _arguments(release, cluster)
-    schemas = (
-        {} if release.skip_schema else bundled_schemas(chart.files, reader, path, budget, SKIP_HINT)
+    run = _Template(
+        tools,
+        helm,
+        path,
+        chart,
+        files | schemas,
+        release,
+        cluster,
+        is_complete,
+        values,
+        fingerprint,
     )
-    chart = replace(chart, files=chart.files | schemas)
-    key = cache_key(schemas, "helm", helm.identity, path, fingerprint, arguments, release.sensitive)
-    run = _Template(tools, helm, path, chart, release, arguments, values, fingerprint)
-    return RenderJob("helm", key, run, release.sensitive)
-
-
-def _arguments(release: Release, cluster: Cluster) -> list[str]:
-    # Without --namespace, helm would use the namespace of a kubeconfig.
-    flags = [f"--namespace={release.namespace}", "--include-crds", "--values=-"]
-    flags += [f"--api-versions={version}" for version in sorted(set(cluster.api_versions) - {""})]
-    flags += [f"--kube-version={cluster.kube_version}"] if cluster.kube_version else []
-    flags += ["--is-upgrade"] if release.is_upgrade else []
-    flags += ["--skip-schema-validation"] if release.skip_schema else []
-    if not all(word.isprintable() for word in (*flags, release.name)):
-        raise InvalidRequest(
-            "the release's name or namespace, or a version in `cluster`, contains a control "
-            "character"
-        )
-    return ["template", *flags, "--", release.name, f"./{_ARCHIVE}"]
+    context = run.arguments(cluster.api_versions), release.revision, is_complete, release.sensitive
+    key = cache_key(schemas, "helm", helm.identity, path, fingerprint, context)
+    return RenderJob("helm", key, run, release.sensitive, chart.is_partial)
 
 
 @dataclass(frozen=True)
@@ -60,22 +69,61 @@ class _Template:
     helm: Tool
     path: str
     chart: Chart
+    files: ChartFiles = field(repr=False)
+    """What helm is given."""
     release: Release
-    arguments: list[str]
+    cluster: Cluster
+    is_complete: bool
+    """The chart is to see only the cluster's API versions."""
     values: bytes = field(repr=False)
     fingerprint: str
 
-    def __call__(self) -> Render:
-        calls = find_calls(self.chart.files, self.values)
-        unit = f"the chart {self.chart.name}"
-        return mark_volatile(
-            self._render_once, calls, self.fingerprint, unit, self.release.sensitive
-        )
+    def arguments(self, api_versions: Collection[str]) -> list[str]:
+        release, kube_version = self.release, self.cluster.kube_version
+        # Without --namespace, helm would use the namespace of a kubeconfig.
+        flags = [f"--namespace={release.namespace}", "--include-crds", "--values=-"]
+        flags += [f"--api-versions={version}" for version in sorted(set(api_versions) - {""})]
+        flags += [f"--kube-version={kube_version}"] if kube_version else []
+        flags += ["--is-upgrade"] if release.is_upgrade else []
+        flags += ["--skip-schema-validation"] if release.skip_schema else []
+        if not all(word.isprintable() for word in (*flags, release.name)):
+            raise InvalidRequest(
+                "the release's name or namespace, or a version in `cluster`, contains a control "
+                "character"
+            )
+        return ["template", *flags, "--", release.name, f"./{_ARCHIVE}"]
 
-    def _render_once(self) -> Render:
-        files, sensitive = self.chart.files, self.release.sensitive
+    def __call__(self) -> Render:
+        api_versions = set(self.cluster.api_versions) - {""}
+        if self.is_complete:
+            api_versions |= self._own_apis(api_versions)
+        calls = find_calls(self.chart.files, self.values)
+        unit, sensitive = f"the chart {self.chart.name}", self.release.sensitive
+        render_once = partial(self._render, self.files, api_versions)
+        render = mark_volatile(render_once, calls, self.fingerprint, unit, sensitive)
+        if crds.have_duplicates(render.documents):
+            # Helm 3 keeps a CRD that exists, whereas Helm 4 applies over it.
+            last_wins = not self.helm.identity.startswith("v3.")
+            render.documents = crds.by_precedence(
+                render.documents, self.files, self.path, self.tools.settings, last_wins
+            )
+        return render
+
+    def _own_apis(self, api_versions: set[str]) -> set[str]:
+        """The APIs from the `crds/` of the charts that are on, which only helm can tell."""
+        if not any(map(crds.is_crd_file, self.files)):
+            return set()
+        # The templates are left out, because they may refuse to render without these APIs.
+        files = {path: content for path, content in self.files.items() if not is_template(path)}
+        return set(crds.apis_of(self._render(files, api_versions).documents))
+
+    def _render(self, files: ChartFiles, api_versions: set[str]) -> Render:
+        sensitive = self.release.sensitive
         withhold = sensitive and not self.tools.reveal_secrets
-        result = self.tools.run(self.helm, self.arguments, {_ARCHIVE: pack(files)}, self.values)
+        prelude = Prelude(self.release.revision, api_versions if self.is_complete else ())
+        archive = {_ARCHIVE: pack(prelude.added_to(files))}
+        arguments, values = self.arguments(api_versions), prelude.adapted(self.values)
+        result = self.tools.run(self.helm, arguments, archive, values)
         if not result.ok:
             message = failure_message(result.errors)
             raise RenderFailed(

@@ -7,28 +7,41 @@ first. The chart's own files are read, minus those that .helmignore excludes. Ve
 Each dependency that is not vendored is then loaded in the same way and added under `charts/`. It
 comes from the same source (`file://`), or from its repository, at the locked version if there is a
 lock file. The chain of charts being loaded is passed along to detect cycles and to limit the depth.
-Aliases, conditions and tags are left to helm.
+
+A dependency that the values turn off is not fetched, and a vendored one that is off may be broken.
+Either is then removed from the chart's list, as helm would do itself. Otherwise aliases, conditions
+and tags are left to helm.
 """
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import filterfalse
 
 from fetcher.backend import Selector
-from fetcher.errors import RenderFailed
+from fetcher.errors import InvalidManifest, RenderFailed
 from fetcher.formats.paths import join, resolve_path
+from fetcher.models import Manifest
 from fetcher.render.budget import Budget
-from fetcher.render.helm.archive import unpack
-from fetcher.render.helm.files import read_files
+from fetcher.render.helm import conditions
+from fetcher.render.helm.archive import add_subchart, unpack_subcharts
+from fetcher.render.helm.files import (
+    ChartFiles,
+    ChartFolder,
+    FolderReader,
+    Reachable,
+    is_used_by_helm,
+)
 from fetcher.render.helm.ignore import HelmIgnore
 from fetcher.render.helm.metadata import ChartMetadata, Dependency
+from fetcher.render.helm.values import Values, merge
 from fetcher.sources.reader import TrackedReader
 
 # Helm ignores the entries of charts/ that begin with a dot or an underscore.
-_PACKED = re.compile(r"((?:charts/[^/._][^/]*/)*charts)/([^/._][^/]*)\.tgz")
 _SUBCHART = re.compile(r"(charts/[^/._][^/]*)/Chart\.yaml")
 _REPOSITORY = re.compile(r"(https?|oci)://", re.IGNORECASE)
-
-ChartFiles = dict[str, bytes]
+_MAX_FILE_BYTES_OF_HELM = 5 << 20
 
 
 @dataclass(frozen=True)
@@ -36,6 +49,14 @@ class Chart:
     name: str
     version: str
     files: ChartFiles = field(repr=False)
+    """All that was read. The fingerprint of volatile fields covers it."""
+    unneeded: frozenset[str]
+    """Those of the files that helm is not given, since they are not needed and might stop it."""
+    is_partial: bool
+
+    @property
+    def for_helm(self) -> ChartFiles:
+        return {path: content for path, content in self.files.items() if path not in self.unneeded}
 
 
 @dataclass(frozen=True)
@@ -49,103 +70,146 @@ class _ChartLocation:
         return self.reader.source.url, self.reader.revision_key, self.folder
 
 
-def load_chart(reader: TrackedReader, folder: str, budget: Budget) -> Chart:
-    return _load((_ChartLocation(reader, reader.real_path(folder), folder),), budget)
+@dataclass
+class _Loaded:
+    name: str
+    version: str
+    folder: ChartFolder
+    turned_off: list[str]
+    """The folders of the vendored subcharts that the values turn off."""
+
+
+def load_chart(
+    reader: TrackedReader, folder: str, values: Values, budget: Budget, fetch_all: bool
+) -> Chart:
+    """Load a chart for these values. With `fetch_all`, even unneeded remote inputs are fetched."""
+    location = _ChartLocation(reader, reader.real_path(folder), folder)
+    loaded = _Loader(budget, fetch_all).load((location,), values.merged)
+    files, text = loaded.folder.files, values.text
+    # A file that is read now may be a template for `tpl`, which names further files.
+    while loaded.folder.set_aside and loaded.folder.require(Reachable(files, text)):
+        unpack_subcharts(loaded.folder, folder, budget)
+    large = [path for path, content in files.items() if len(content) > _MAX_FILE_BYTES_OF_HELM]
+    unneeded = set(filterfalse(Reachable(files, text), large)) if large else set()
+    off = tuple(f"{subchart}/" for subchart in loaded.turned_off)
+    unneeded |= {p for p in files if p.startswith(off) and p.endswith("/values.schema.json")}
+    return Chart(loaded.name, loaded.version, files, frozenset(unneeded), loaded.folder.is_partial)
 
 
 def repository_reader(reader: TrackedReader, wanted: Dependency, named_in: str) -> TrackedReader:
     """Open a chart from its Helm repository. The reader's root is the chart's folder."""
     if not _REPOSITORY.match(wanted.repository):
-        alias = wanted.repository.startswith(("@", "alias:"))
-        what = "the name of a `helm repo add` on some other machine" if alias else "not supported"
+        alias = "the name of a `helm repo add` on some other machine, and no lock file has its URL"
         raise RenderFailed(
-            f"{named_in}: the repository of {wanted.name!r} is {what}; "
+            f"{named_in}: the repository of {wanted.name!r} is "
+            f"{alias if wanted.names_local_repository else 'not supported'}; "
             "give its http://, https:// or oci:// URL, or vendor the chart"
         )
     selector = Selector(chart=wanted.name, version=wanted.version)
     return reader.remote("helmrepo", wanted.repository, selector)
 
 
-def _load(chain: tuple[_ChartLocation, ...], budget: Budget) -> Chart:
-    location = chain[-1]
-    files = _own_files(location, budget)
-    metadata = ChartMetadata(files, location.shown, budget.settings)
-    about = metadata.document("Chart.yaml")
-    wanted = metadata.dependencies("requirements.yaml", "Chart.yaml") or []
-    vendored = _vendored(metadata) if wanted else set()
-    fetched = {}
-    for index, dependency in enumerate(wanted):
-        if dependency.name not in vendored:
-            chart = _dependency(chain, metadata, dependency, index, budget)
+@dataclass(frozen=True)
+class _Loader:
+    budget: Budget
+    fetch_all: bool
+
+    def load(self, chain: tuple[_ChartLocation, ...], given: Manifest | None) -> _Loaded:
+        """Load the last chart of the chain. `given` has its values, or None if they are unknown."""
+        location, folder = chain[-1], self._own_files(chain[-1])
+        metadata = ChartMetadata(folder.files, location.shown, self.budget.settings)
+        about, wanted = metadata.document("Chart.yaml"), metadata.wanted()
+        name, version = (str(about.get(key) or "") for key in ("name", "version"))
+        values = _with_defaults(metadata, given) if wanted else None
+        off = [] if values is None else conditions.turned_off(wanted, values, len(chain) == 1)
+        unused = {d.name for d in off} - {d.name for d in wanted if d not in off}
+        broken = set(_drop_if_broken(folder, unused))
+        folder.require(is_used_by_helm)
+        unpack_subcharts(folder, location.shown, self.budget)
+        broken |= set(_drop_if_broken(folder, unused))
+        folder.require(is_used_by_helm)
+
+        vendored = _vendored(metadata) if wanted else {}
+        turned_off = [path for path, chart in vendored.items() if chart in unused]
+        fetched, dropped = {}, []
+        for index, dependency in enumerate(wanted):
+            if dependency.name in vendored.values():
+                continue
+            if dependency.name in broken or (dependency in off and not self.fetch_all):
+                dropped.append(index)
+                folder.is_partial |= dependency.name not in broken
+                continue
+            # Aliases of one chart share its files, so those cannot depend on the values of one.
+            is_shared = sum(other.name == dependency.name for other in wanted) > 1
+            own = None if values is None or is_shared else conditions.values_for(dependency, values)
+            chart = self._dependency(
+                chain, _locate(location, metadata, dependency, index), dependency, own
+            )
             fetched[chart.name, chart.version] = chart
-    _add(files, [("charts", chart.name, chart.files) for chart in fetched.values()])
-    name, version = (str(about.get(key) or "") for key in ("name", "version"))
-    return Chart(name, version, files)
+        if dropped:
+            folder.files.update(metadata.without(dropped))
+        for chart in fetched.values():
+            place = add_subchart(folder, "charts", chart.name, chart.folder)
+            turned_off += [f"{place}/{inner}" for inner in chart.turned_off]
+        return _Loaded(name, version, folder, turned_off)
 
+    def _own_files(self, location: _ChartLocation) -> ChartFolder:
+        reader, rules = location.reader, join(location.folder, ".helmignore")
+        if reader.kind(join(location.folder, "Chart.yaml")) != "file":
+            raise RenderFailed(f"{location.shown or '.'} is not a chart: it has no Chart.yaml")
+        ignore = HelmIgnore(reader.read(rules) if reader.kind(rules) == "file" else b"", rules)
+        folder = FolderReader(
+            reader, location.folder, ignore.ignores, self.budget, self.fetch_all
+        ).read()
+        folder.require(lambda path: is_used_by_helm(path) and not path.startswith("charts/"))
+        return folder
 
-def _own_files(location: _ChartLocation, budget: Budget) -> ChartFiles:
-    reader, rules = location.reader, join(location.folder, ".helmignore")
-    if reader.kind(join(location.folder, "Chart.yaml")) != "file":
-        raise RenderFailed(f"{location.shown or '.'} is not a chart: it has no Chart.yaml")
-    content = reader.read(rules) if reader.kind(rules) == "file" else b""
-    files = read_files(reader, location.folder, HelmIgnore(content, rules).ignores)
-    # In an archive, helm reads a backslash as a path separator, and would find files at paths that
-    # were not checked.
-    if odd := next((path for path in files if "\\" in path), None):
-        raise RenderFailed(f"{join(location.shown, odd)} has a backslash in its name; rename it")
-    budget.spend(sum(map(len, files.values())), len(files))
-    _unpack_subcharts(files, location.shown, budget)
-    return files
-
-
-def _unpack_subcharts(files: ChartFiles, shown: str, budget: Budget) -> None:
-    """Replace each subchart archive with its files, so that helm gets only checked files."""
-    while packed := [found for path in files if (found := _PACKED.fullmatch(path))]:
-        subcharts = []
-        for found in packed:
-            name = join(shown, found[0])
-            depth = found[1].count("/") // 2 + 1
-            budget.settings.check("max_nesting", depth, f"the nesting of {name}")
-            subcharts.append((found[1], found[2], unpack(files.pop(found[0]), name, budget)))
-        _add(files, subcharts)
-
-
-def _add(files: ChartFiles, subcharts: list[tuple[str, str, ChartFiles]]) -> None:
-    """Add subcharts to `files`. Each is a tuple of its charts/ folder, its name and its files."""
-    for parent, name, subchart in subcharts:
-        # Helm takes a subchart's name from its Chart.yaml, so any folder name works unless Helm
-        # would ignore it or read it as an archive or a provenance file.
-        folder = f"{parent}/{re.sub(r'^[._]|/|[.](?=tgz$|prov$)', '-', name)}"
-        while folder in files or f"{folder}/Chart.yaml" in files:
-            folder += "-"
-        files.update({f"{folder}/{path}": content for path, content in subchart.items()})
-
-
-def _vendored(metadata: ChartMetadata) -> set[str]:
-    paths = filter(_SUBCHART.fullmatch, metadata.files)
-    return {str(metadata.document(path).get("name")) for path in paths}
-
-
-def _dependency(
-    chain: tuple[_ChartLocation, ...],
-    metadata: ChartMetadata,
-    wanted: Dependency,
-    index: int,
-    budget: Budget,
-) -> Chart:
-    location = _locate(chain[-1], metadata, wanted, index)
-    trail = " -> ".join(step.shown or "." for step in (*chain, location))
-    if any(step.identity == location.identity for step in chain):
-        raise RenderFailed(f"the charts' dependencies form a cycle: {trail}")
-    budget.settings.check("max_nesting", len(chain), f"the nesting of dependencies ({trail})")
-    chart = _load((*chain, location), budget)
-    local = location.reader is chain[-1].reader
-    if chart.name != wanted.name or (local and not wanted.accepts(chart.version)):
-        raise RenderFailed(
-            f"{join(metadata.folder, 'Chart.yaml')} asks for {wanted.name} {wanted.version}, "
-            f"but {location.shown or '.'} is {chart.name} {chart.version}"
+    def _dependency(
+        self,
+        chain: tuple[_ChartLocation, ...],
+        location: _ChartLocation,
+        wanted: Dependency,
+        values: Manifest | None,
+    ) -> _Loaded:
+        trail = " -> ".join(step.shown or "." for step in (*chain, location))
+        if any(step.identity == location.identity for step in chain):
+            raise RenderFailed(f"the charts' dependencies form a cycle: {trail}")
+        self.budget.settings.check(
+            "max_nesting", len(chain), f"the nesting of dependencies ({trail})"
         )
-    return chart
+        chart = self.load((*chain, location), values)
+        local = location.reader is chain[-1].reader
+        if chart.name != wanted.name or (local and not wanted.accepts(chart.version)):
+            raise RenderFailed(
+                f"{join(chain[-1].shown, 'Chart.yaml')} asks for {wanted.name} {wanted.version}, "
+                f"but {location.shown or '.'} is {chart.name} {chart.version}"
+            )
+        return chart
+
+
+def _with_defaults(metadata: ChartMetadata, given: Manifest | None) -> Manifest | None:
+    """The values over those of the chart's values.yaml. If that is odd, helm is to judge it."""
+    with suppress(InvalidManifest, RenderFailed):
+        return None if given is None else merge(metadata.defaults(), given)
+    return None
+
+
+def _drop_if_broken(folder: ChartFolder, charts: set[str]) -> Iterator[str]:
+    """Drop the vendored copies of these charts that are not wholly at hand, and yield their names.
+
+    Such a copy may have no readable Chart.yaml, so it is recognised by its own name.
+    """
+    for name in charts:
+        pattern = re.compile(rf"(charts/{re.escape(name)}(-v?\d[^/]*|\.tgz)?)(/.*)?")
+        for found in filter(None, map(pattern.fullmatch, list(folder.set_aside))):
+            folder.drop(found[1])
+            yield name
+
+
+def _vendored(metadata: ChartMetadata) -> dict[str, str]:
+    """The name of the chart in each folder of charts/."""
+    found = filter(None, map(_SUBCHART.fullmatch, metadata.files))
+    return {path[1]: str(metadata.document(path[0]).get("name")) for path in found}
 
 
 def _locate(
@@ -158,7 +222,8 @@ def _locate(
             "or add a `repository`"
         )
     if not wanted.repository.startswith("file://"):
-        wanted = metadata.locked(wanted, index) if _REPOSITORY.match(wanted.repository) else wanted
+        is_lockable = _REPOSITORY.match(wanted.repository) or wanted.names_local_repository
+        wanted = metadata.locked(wanted, index) if is_lockable else wanted
         remote = repository_reader(reader, wanted, named_in)
         return _ChartLocation(remote, "", join(str(remote.source).rstrip("/"), wanted.name))
     folder = resolve_path(parent.folder, wanted.repository.removeprefix("file://"))

@@ -9,6 +9,7 @@ from fetcher.errors import InvalidManifest, LimitExceeded, RenderFailed
 from fetcher.formats import yamlio
 from fetcher.formats.paths import join
 from fetcher.models import ReleaseInfo, Skipped
+from fetcher.render.helm.crds import is_crd_file
 from fetcher.render.helm.failures import WITHHELD
 from fetcher.render.job import Document, Render
 from fetcher.render.plain import objects_in
@@ -16,7 +17,6 @@ from fetcher.settings import Settings
 from fetcher.text import without_bom
 
 _HEADER = re.compile(rb"^---\n# Source: [^/\n]*/(.*)\n", re.MULTILINE)
-_CRD_FILE = re.compile(r"(charts/[^/]+/)*crds/")
 _TEST_EVENTS = ("test", "test-success")
 
 
@@ -33,7 +33,7 @@ class OutputReader:
     def read(self, output: bytes) -> Render:
         render = Render()
         # Sort the CRDs, because Helm prints those of subcharts in Go's random map order.
-        sections = sorted(self._sections(output), key=lambda s: s[0] if _is_crd(s[0]) else "~")
+        sections = sorted(self._sections(output), key=lambda s: s[0] if is_crd_file(s[0]) else "~")
         for source, text in sections:
             try:
                 self._add(render, source, text)
@@ -43,7 +43,7 @@ class OutputReader:
 
     def _sections(self, output: bytes) -> Iterator[tuple[str, bytes]]:
         """Split the output at its `# Source:` headers. Yield each file's path and its text."""
-        crds = [without_bom(text) for p, text in self.files.items() if _is_crd(p)]
+        crds = [without_bom(text) for p, text in self.files.items() if is_crd_file(p)]
         header = _HEADER.search(output)
         while header:
             source, start = header[1].decode(errors="replace"), header.end()
@@ -51,14 +51,14 @@ class OutputReader:
             # of its own, which must be skipped.
             copies = (len(text) for text in crds if output.startswith(text, start))
             header = _HEADER.search(
-                output, start + max(copies if _is_crd(source) else (), default=0)
+                output, start + max(copies if is_crd_file(source) else (), default=0)
             )
             yield source, output[start : header.start() if header else None]
 
     def _add(self, render: Render, source: str, text: bytes) -> None:
         origin = join(self.folder, source)
         for document in yamlio.load_all(text, f"the output of {origin}", self.settings):
-            hook = None if _is_crd(source) else _annotation(document, "helm.sh/hook")
+            hook = None if is_crd_file(source) else _annotation(document, "helm.sh/hook")
             events = [event.strip().lower() for event in hook.split(",")] if hook else []
             kept = [event for event in events if event not in _TEST_EVENTS]
             if events and not kept:
@@ -71,7 +71,8 @@ class OutputReader:
                     manifest=manifest,
                     origin=origin,
                     release=self.release,
-                    prune=not _is_crd(source),
+                    from_crds=is_crd_file(source),
+                    prune=not is_crd_file(source),
                     sensitive=self.sensitive,
                     events=kept,
                     weight=_weight(document) if kept else 0,
@@ -86,10 +87,6 @@ class OutputReader:
             return RenderFailed(error.detail)
         origin = join(self.folder, source)
         return RenderFailed(f"{origin}: the output is not a valid Kubernetes object. {WITHHELD}")
-
-
-def _is_crd(path: str) -> bool:
-    return _CRD_FILE.match(path) is not None
 
 
 def _annotation(document: Any, name: str) -> str | None:

@@ -1,33 +1,41 @@
 """Merges a release's values, as Helm merges one `--values` after another."""
 
-from collections.abc import Iterable, Iterator
-from functools import reduce
+from dataclasses import dataclass
 
 from fetcher.errors import InvalidManifest, InvalidRequest, PathNotFound
-from fetcher.formats import gojson, yamlio
+from fetcher.formats import gojson, sops, yamlio
 from fetcher.formats.paths import resolve_path
 from fetcher.models import Manifest
-from fetcher.plan.packages import ValuesFile
+from fetcher.plan.packages import Release, ValuesFile
 from fetcher.sources.reader import TrackedReader
 
 
-def merged_values(
-    reader: TrackedReader, chart: str, layers: Iterable[ValuesFile | Manifest]
-) -> bytes:
-    merged: Manifest = reduce(_merge, _documents(reader, chart, layers), {})
+@dataclass(frozen=True, repr=False)
+class Values:
+    """The values that a chart is rendered with, apart from its own."""
+
+    text: bytes
+    merged: Manifest | None
+    """None if they are merged by another program, in a way that is not followed here."""
+
+
+def merged_values(reader: TrackedReader, chart: str, release: Release) -> Values:
+    merged: Manifest = {}
+    for layer in release.values:
+        if isinstance(layer, ValuesFile):
+            what, documents = f"the valuesFile {layer.path}", _read(reader, chart, layer.path)
+        else:
+            what, documents = "a valuesFrom or an inline value", [layer]
+        for document in documents:
+            if sops.is_encrypted(document) and not release.allow_ciphertext:
+                raise sops.refusal(what)
+            merged = merge(merged, document)
     try:
-        return gojson.encode(merged)
+        return Values(gojson.encode(merged), merged)
     except TypeError:
         raise InvalidRequest(
             "the chart's values contain a number or text that cannot be written as JSON"
         ) from None
-
-
-def _documents(
-    reader: TrackedReader, chart: str, layers: Iterable[ValuesFile | Manifest]
-) -> Iterator[Manifest]:
-    for layer in layers:
-        yield from _read(reader, chart, layer.path) if isinstance(layer, ValuesFile) else [layer]
 
 
 def _read(reader: TrackedReader, chart: str, reference: str) -> list[Manifest]:
@@ -43,10 +51,10 @@ def _read(reader: TrackedReader, chart: str, reference: str) -> list[Manifest]:
     return documents
 
 
-def _merge(earlier: Manifest, later: Manifest) -> Manifest:
+def merge(earlier: Manifest, later: Manifest) -> Manifest:
     """Merge maps recursively. A null is kept: helm uses it to delete the chart's default."""
     merged = dict(earlier)
     for key, value in later.items():
         both_maps = isinstance(value, dict) and isinstance(earlier.get(key), dict)
-        merged[key] = _merge(earlier[key], value) if both_maps else value
+        merged[key] = merge(earlier[key], value) if both_maps else value
     return merged

@@ -20,18 +20,24 @@ from fetcher.sources.reader import TrackedReader
 
 
 def prepare(
-    reader: TrackedReader, path: str, overrides: Mapping[str, Any], cluster: Cluster, tools: Tools
+    reader: TrackedReader,
+    path: str,
+    overrides: Mapping[str, Any],
+    cluster: Cluster,
+    tools: Tools,
+    fetch_all: bool,
 ) -> RenderJob:
     """Stage everything that the kustomization refers to, and return the job that builds it."""
     kustomize = tools.find("kustomize")
     unit = Folder(reader, SOURCE_ROOT, reader.real_path(path), path or ".")
     staging = Staging(Budget(reader.settings, f"the kustomization {unit.shown}"))
-    charts = ChartStager(staging, cluster)
+    charts = ChartStager(staging, cluster, fetch_all)
     Walk(staging, charts, tools.blocks_tcp).start(unit, overrides)
     helm = tools.find("helm") if charts.used else None
     identities = kustomize.identity, helm and helm.identity
     key = cache_key(staging.files, "kustomize", identities, path, unit.path, staging.names)
-    return RenderJob("kustomize", key, _Build(tools, kustomize, helm, unit, staging, charts))
+    run = _Build(tools, kustomize, helm, unit, staging, charts)
+    return RenderJob("kustomize", key, run, is_partial=any(c.is_partial for c, _ in charts.used))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Finds helm and kustomize, identifies their versions, runs them, and summarises their errors."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -16,6 +17,8 @@ from fetcher.render.sandbox.workfolder import remove_orphaned_folders, work_fold
 from fetcher.settings import GIB, Settings
 
 ToolName = Literal["helm", "kustomize"]
+_Stamp = tuple[int, int, int] | None
+"""A file's inode, size and time of change, or None if it is gone."""
 
 _ALWAYS = {"/dev/null": landlock.WRITE_FILE, "/usr/share/zoneinfo": landlock.READ_FOLDER}
 _LIBRARIES = {
@@ -46,7 +49,7 @@ class Tool:
     name: ToolName
     path: str
     identity: str
-    """The version that the tool prints. It is part of each render's cache key."""
+    """Its version and a hash of its build. It is part of each render's cache key."""
     needs: Mapping[str, int]
     """The Landlock access rights, by path, that the tool needs in order to start."""
 
@@ -56,7 +59,9 @@ class Tools:
         self.settings = settings
         self.reveal_secrets = reveal_secrets
         self._runner = Runner(settings)
-        self._known: dict[tuple[object, ...], Tool] = {}
+        self._known: dict[tuple[ToolName, str, _Stamp], Tool] = {}
+        self._in_use: dict[ToolName, tuple[str, _Stamp]] = {}
+        self._replacements = 0
         self._locks = {"helm": threading.Lock(), "kustomize": threading.Lock()}
 
     @property
@@ -77,16 +82,19 @@ class Tools:
 
     def find(self, name: ToolName) -> Tool:
         """Look the tool up on every call, so that it can be replaced while the service runs."""
-        try:
-            path = os.path.abspath(self._locate(name))
-            status = os.stat(path)
-        except OSError as error:
-            raise RenderFailed(f"cannot read {name}: {error.strerror}") from error
-        stamp = (name, path, status.st_ino, status.st_size, status.st_mtime_ns)
+        path = os.path.abspath(self._locate(name))
+        stamp = _stamp(path)
+        self._note(name, path, stamp)
         with self._locks[name]:
-            if stamp not in self._known:
-                self._known[stamp] = self._identify(name, path)
-            return self._known[stamp]
+            if (name, path, stamp) not in self._known:
+                self._known[name, path, stamp] = self._identify(name, path)
+            return self._known[name, path, stamp]
+
+    def replacements(self) -> int:
+        """How often a tool was replaced so far. A result from before the last time is outdated."""
+        for name, (path, _) in list(self._in_use.items()):
+            self._note(name, path, _stamp(path))
+        return self._replacements
 
     def run(
         self,
@@ -106,6 +114,11 @@ class Tools:
             allowed = {**tool.needs, **(calling.needs if calling else {}), folder: rights}
             line, limits = [tool.path, *arguments], limits or self.settings
             return self._runner.run(Command(tool.name, line, folder, allowed, limits, stdin))
+
+    def _note(self, name: ToolName, path: str, stamp: _Stamp) -> None:
+        if self._in_use.setdefault(name, (path, stamp)) != (path, stamp):
+            self._in_use[name] = path, stamp
+            self._replacements += 1
 
     def _locate(self, name: ToolName) -> str:
         chosen: str | None = getattr(self.settings, name)
@@ -131,11 +144,26 @@ class Tools:
             with suppress(RenderFailed):
                 result = self.run(Tool(name, path, "", needs), arguments, {}, limits=limits)
                 if result.ok and (version := result.output.decode(errors="replace").strip()):
-                    return Tool(name, path, version, needs)
+                    return Tool(name, path, f"{version} {_build_id(path)}", needs)
         raise RenderFailed(
             f"{path} does not run on its own; set FETCHER_{name.upper()} to the {name} binary "
             "itself, not a shim, or run `channel-fetcher tools install`"
         )
+
+
+def _stamp(path: str) -> _Stamp:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _build_id(path: str) -> str:
+    """Hash the start of a program, where Go puts a hash of the build. All of it would take long."""
+    with suppress(OSError), open(path, "rb") as program:
+        return hashlib.sha256(program.read(1 << 16)).hexdigest()
+    return ""
 
 
 def failure_message(errors: str) -> str:

@@ -215,8 +215,7 @@ def test_ocms_examples_are_planned_or_refused_with_a_cause():
     groups = [[path] for path in OCM_EXAMPLES.glob("e2e_example/*")]
     groups += [sorted(path.rglob("*.yaml")) for path in OCM_EXAMPLES.glob("*-*")]
     for files in groups:
-        objects = inputs.read_objects(list(map(str, files)), settings)
-        for body in inputs.requests_in(objects):
+        for body in inputs.read_requests(list(map(str, files)), settings).bodies:
             try:
                 make_plan(body, "", 0, ["git", "github", "helmrepo", "objectbucket"], settings)
                 outcomes.append("planned")
