@@ -9,7 +9,7 @@ Manifest = dict[str, Any]
 
 
 def _omitted_if(default: object, **constraints: Any) -> Any:
-    """A request field that is left out at its default, since an older service would refuse it."""
+    """A field that is left out at its default, so that an older program is not sent it."""
     return Field(exclude_if=lambda value: value == default, **constraints)
 
 
@@ -144,7 +144,7 @@ class Hook(Resource):
 class Skipped(WireModel):
     origin: str
     reason: str
-    filtered_release: ReleaseInfo | None = None
+    filtered_release: Annotated[ReleaseInfo | None, _omitted_if(None)] = None
     """The release of a chart that only `packageFilter.labelSelector` leaves out."""
 
 

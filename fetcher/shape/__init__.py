@@ -97,7 +97,7 @@ def _serialise(shaping: Shaping) -> bytes:
     result = {
         "resources": [_to_wire(document) for document in documents if not document.events],
         "hooks": [_to_wire(document) for document in documents if document.events],
-        "skipped": [item.model_dump(exclude_none=True) for item in shaping.skipped],
+        "skipped": [item.model_dump() for item in shaping.skipped],
     }
     return orjson.dumps(result, default=vars)
 

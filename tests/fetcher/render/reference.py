@@ -92,6 +92,18 @@ spec:
 """
 
 
+def with_crd(kind, owner):
+    """The `crds/` of a chart. The CRD's label `by` says whose it is."""
+    plural, schema = f"{kind.lower()}s", {"openAPIV3Schema": {"type": "object"}}
+    spec = {
+        "group": "example.test",
+        "scope": "Namespaced",
+        "names": {"kind": kind, "plural": plural},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+    }
+    return {"crds/a.yaml": f"{crd(plural)}  labels: {{by: {owner}}}\nspec: {json.dumps(spec)}\n"}
+
+
 def crd(plural):
     return f"""apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

@@ -58,6 +58,21 @@ def test_a_range_follows_the_repository_and_a_lock_does_not(service, git, charts
     assert service.resolve(repository.request(**at("locked"))).data["db"] == "1.0.0"
 
 
+@pytest.mark.parametrize("alias", ["@shop", "alias:shop"])
+def test_a_repositorys_local_name_is_resolved_by_the_lock(
+    either_helm, git, charts, tmp_path, alias
+):
+    service, helm = either_helm
+    charts.publish(versioned())
+    write(tmp_path / "web", files := chart(more=depending(need(alias))))
+    run(tmp_path, helm, "repo", "add", "shop", charts.url)
+    run(tmp_path, helm, "dependency", "update", "web")
+    charts.publish(versioned(version="1.1.0"))
+    repository = git.repository(files | {"Chart.lock": (tmp_path / "web/Chart.lock").read_text()})
+    expected = printed(tmp_path, helm, "template", "web", "web", "-n", "team")
+    assert delivered(service.resolve(repository.request())) == expected
+
+
 def test_a_lock_tells_two_aliases_apart(service, git, charts):
     for version in ("1.0.0", "1.1.0", "1.2.0"):
         charts.publish(versioned(version=version))

@@ -161,3 +161,24 @@ def test_kustomize_cannot_connect_where_a_patched_config_points(service, git, st
     files = kustomization(transformers=["p"]) | under("p", plugins | {"a.yaml": config})
     assert "permission denied" in service.refusal(git.repository(files).request(), "RenderFailed")
     assert web.calls == []
+
+
+@pytest.mark.parametrize("name", ["helm", "kustomize"])
+def test_a_replaced_tool_gives_its_own_output_at_once(start_service, git, tmp_path, name):
+    """Both builds print the same version."""
+
+    def install(word):
+        output = f"---\n# Source: web/templates/main.yaml\n{cm('web', word)}"
+        script = f'#!/bin/sh\ncase $1 in version) echo v5;; *) echo "{output}";; esac\n'
+        (new := tmp_path / "new").write_text(script)
+        new.chmod(0o755)
+        new.replace(tmp_path / name)
+
+    install("old")
+    service = start_service(**{name: tmp_path / name})
+    files = chart() if name == "helm" else kustomization(resources=[])
+    request = git.repository(files).request(maxAgeSeconds=600)
+    assert service.resolve(request).data == {"web": "old"}
+    install("new")
+    assert service.resolve(request).data == {"web": "new"}
+    assert service.resolve(request).headers["Cache-Status"] == "channel-fetcher; hit"

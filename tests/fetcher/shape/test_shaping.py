@@ -75,7 +75,7 @@ def test_filter(service, ask, spec, names):
 @pytest.mark.parametrize(
     ("cluster", "data", "warnings"),
     [
-        ("east", {"a": "east", "b": "east"}, []),
+        ("east", {"a": "east", "b": "east"}, ["OverrideIgnored"]),
         ("west", {"a": "own", "b": "1"}, []),
         ("", {"a": "own", "b": "1"}, ["NoClusterName"]),
     ],

@@ -1,0 +1,177 @@
+"""A file, link or subchart that no render needs never fails a result."""
+
+import pytest
+
+from tests.fetcher.render.reference import (
+    delivered,
+    depending,
+    deployment,
+    inline,
+    kustomization,
+    overriding,
+    printed,
+    run,
+    write,
+)
+from tests.servers.charts import package
+from tests.servers.git import Link, Submodule
+from tests.support import programs
+from tests.support.objects import chart, cm, under
+from tests.support.web import Reply
+
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 3\n"
+BROKEN = {
+    "lfs": ("img/icon.png", POINTER),
+    "dangling": ("img/icon.png", Link("nothing")),
+    "outside": ("img/icon.png", Link("../../outside")),
+    "circular": ("img/up", Link("..")),
+    "large": ("img/icon.png", bytes(6 << 20)),
+    "backslash": ("img/a\\values.schema.json", "{}"),
+    "dots": ("..data", "x"),
+    "submodule": ("img", Submodule("../missing.git", "a" * 40)),
+}
+VOLATILE = deployment("web", "{{ randAlphaNum 9 }}")
+
+
+def reading(call):
+    return chart(template=cm("web", f"{{{{ {call} }}}}")) | {"conf/a.txt": "text"}
+
+
+@pytest.mark.parametrize("case", BROKEN)
+def test_a_broken_file_fails_only_a_chart_that_can_read_it(service, git, case):
+    path, content = BROKEN[case]
+    repository = git.repository(reading('.Files.Get "conf/a.txt"') | {path: content})
+    answer = service.resolve(repository.request())
+    assert (answer.data, answer.warnings) == ({"web": "text"}, [])
+    repository.commit(reading('.Files.Glob "**" | len'))
+    assert service.post(repository.request()).status_code in (422, 424)
+
+
+@pytest.mark.parametrize(
+    ("call", "reaches"),
+    [
+        ('.Files.Get "img/icon.png"', True),
+        ('$.Files.Glob "img/*.png" | len', True),
+        ('.Files.Glob "{conf,img}/*" | len', True),
+        ('.Files.Get (printf "img/%s" .Values.v)', True),
+        (".Files.Get .Values.v", True),
+        ('"img/icon.png" | .Files.Get', True),
+        ("with .Files }}{{ len . }}{{ end", True),
+        ('(index . "Files").Get "img/icon.png"', True),
+        ('$p := "img/icon.png" }}{{ .Files.Get $p', True),
+        ('.Files.Glob "img/*.txt" | len', False),
+        ('.Files.Get (printf "conf/%s.txt" "a")', False),
+        ('range $p, $_ := .Files.Glob "conf/*" }}{{ $.Files.Get $p }}{{ end', False),
+    ],
+)
+def test_what_a_template_can_reach(service, git, call, reaches):
+    repository = git.repository(reading(call) | {"img/icon.png": Link("../../outside")})
+    if reaches:
+        assert "img/icon.png" in service.refusal(repository.request(), "InvalidManifest")
+    else:
+        assert service.resolve(repository.request()).data.keys() == {"web"}
+
+
+def test_values_and_parents_reach_files_too(service, git):
+    files = reading("tpl .Values.v .") | under("charts/db", chart("db") | {"a": Link("none")})
+    repository = git.repository(files)
+    assert service.resolve(repository.request()).data == {"web": "default", "db": "default"}
+    reaching = overriding(inline({"v": '{{ .Subcharts.db.Files.Get "a" }}'}))
+    assert "charts/db/a" in service.refusal(repository.request(**reaching), "PathNotFound")
+
+
+@pytest.mark.parametrize("path", ["templates/b.yaml", "crds", "values.schema.json", "charts/db"])
+def test_what_helm_itself_reads_is_always_needed(service, git, path):
+    repository = git.repository(chart() | {path: Link("nothing")})
+    assert path in service.refusal(repository.request(), "PathNotFound")
+
+
+def test_a_submodule_that_is_needed_is_fetched(service, git):
+    library = git.repository({"a.txt": "shared"}, "library")
+    files = reading('.Files.Get "lib/a.txt"') | {"lib": Submodule(library.url, library.head())}
+    assert service.resolve(git.repository(files).request()).data == {"web": "shared"}
+
+
+def needing(url, values, template=None, **fields):
+    wanted = {"name": "db", "version": "1.0.0", "repository": url, **fields}
+    return chart(template=template, values=values, more=depending(wanted))
+
+
+@pytest.mark.parametrize(
+    ("fields", "values", "fetched"),
+    [
+        ({"condition": "db.enabled"}, "db: {enabled: false}", False),
+        ({"condition": "no.such,global.db", "alias": "x"}, "global: {db: false}", False),
+        ({"tags": ["a", "b"]}, "tags: {a: false}", False),
+        ({"tags": ["a", "b"]}, "tags: {a: false, b: true}", True),
+        ({"tags": ["a"], "condition": "db.enabled"}, "tags: {a: false}", True),
+        ({"condition": "db.enabled"}, "db: {enabled: 'false'}", True),
+        ({"condition": "db.enabled,off"}, "'off': false", True),
+    ],
+)
+def test_a_dependency_that_is_off_is_not_fetched(
+    either_helm, git, charts, tmp_path, fields, values, fetched
+):
+    charts.publish(chart("db", values="enabled: true\nv: db"))
+    seen = "{{ toJson .Values | b64enc }} {{ len .Chart.Dependencies }} {{ len .Subcharts }}"
+    files = needing(charts.url, values, cm("web", seen), **fields)
+    service, helm = either_helm
+    answer = service.resolve(git.repository(files).request())
+    assert bool(charts.calls) == fetched
+    write(tmp_path / "web", files)
+    run(tmp_path, helm, "dependency", "update", "web")
+    assert delivered(answer) == printed(tmp_path, helm, "template", "web", "web", "-n", "team")
+
+
+@pytest.mark.parametrize(
+    ("url", "vendored"),
+    [
+        ("http://127.0.0.1:{port}", {}),
+        ("@private", {}),
+        ("file://../none", {}),
+        ("", {"charts/db-1.0.0.tgz": POINTER}),
+        ("", {"charts/db-1.0.0.tgz": "damaged"}),
+        ("", under("charts/db", chart("db") | {"templates/b.yaml": Link("none")})),
+        ("", {"charts/db.tgz": package(chart("db") | {"values.schema.json": '{"$ref": "no"}'})}),
+    ],
+)
+def test_a_broken_dependency_fails_only_while_it_is_on(service, git, url, vendored):
+    url = url.format(port=programs.free_port())
+    repository = git.repository(
+        needing(url, "v: 1\ndb: {use: true}", condition="db.use") | vendored
+    )
+    answer = service.resolve(repository.request(**overriding(inline({"db": {"use": False}}))))
+    assert (answer.data, answer.warnings) == ({"web": "1"}, [])
+    assert service.post(repository.request()).status_code != 200
+
+
+def test_the_same_holds_below_a_dependency_and_in_a_kustomization(service, git):
+    middle = needing("@gone", "v: 1", condition="db.use")
+    wanted = {"name": "web", "repository": "file://../web", "alias": "mid"}
+    top = chart("top", values="v: 2", more=depending(wanted))
+    entry = {"name": "top", "valuesInline": {"mid": {"db": {"use": False}}}}
+    files = under("charts", under("web", middle) | under("top", top))
+    repository = git.repository(files | kustomization(helmCharts=[entry]))
+    assert service.resolve(repository.request()).data == {"top": "2", "web": "1"}
+
+
+def test_volatile_fields_still_derive_from_a_dependency_that_is_off(service, git, charts):
+    """Their digest has always covered it. If an outage moved the digest, passwords would rotate."""
+    charts.publish(chart("db"))
+    files = needing(charts.url, "db: {use: false}", VOLATILE, condition="db.use")
+    vendored = git.repository(files | under("charts/db", chart("db")), "vendored")
+    request = git.repository(files).request()
+    assert service.resolve(request)["digest"] == service.resolve(vendored.request())["digest"]
+    charts.intercept = lambda call: Reply(503)
+    service.refusal(request, "SourceUnreachable")
+    charts.intercept = lambda call: Reply(404)
+    answer = service.resolve(git.repository(files, "later").request())
+    assert (answer.ids, answer.warnings) == (["apps/Deployment/team/web"], ["VolatileFields"])
+
+
+def test_a_broken_chart_fails_only_a_subscription_that_may_mean_it(service, git):
+    files = under("web", chart()) | {"old/Chart.yaml": "name: old\n  version: ["}
+    repository = git.repository(files)
+    assert service.resolve(repository.request(spec={"name": "web"})).data == {"web": "default"}
+    for spec in ({}, {"name": "old"}):
+        assert "old/Chart.yaml" in service.refusal(repository.request(spec=spec), "InvalidManifest")
