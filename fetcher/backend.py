@@ -4,6 +4,7 @@ Both block, run on any thread and at the same time as other calls, and raise onl
 `fetcher.errors`. The core does the caching, the sharing of work and the retries.
 """
 
+import copy
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,12 +14,19 @@ from typing import Any, Literal, Protocol
 from pydantic import SecretStr
 
 from fetcher.cache.disk import DiskCache
-from fetcher.formats.objects import LabelSelector, json_digest
+from fetcher.errors import FetcherError, InvalidRequest
+from fetcher.formats import urls
+from fetcher.formats.objects import LabelSelector, is_true, json_digest
 from fetcher.formats.urls import origin_of, without_secrets
 from fetcher.models import Notice
 from fetcher.settings import Settings
 
 ENTRY_POINT_GROUP = "channel_fetcher.backends"
+
+# The keys of a Channel's ConfigMap that apply to every remote input, and those that also apply at
+# the origins in `loginOrigins`.
+_FOLLOW_EVERYWHERE = ("ignoreIndexDigests",)
+_FOLLOW_THE_LOGIN = (*_FOLLOW_EVERYWHERE, "caCerts", "knownHosts")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +41,8 @@ class Source:
     config: Mapping[str, str] = field(default_factory=dict)
     """The keys of the Channel's ConfigMap, trimmed. Empty ones stay, as one may turn a check on."""
     insecure: bool = False
+    not_text: frozenset[str] = frozenset()
+    """The keys of `credentials` whose values were not UTF-8. `credential` refuses them."""
 
     def __str__(self) -> str:
         return without_secrets(self.url)
@@ -41,21 +51,58 @@ class Source:
     def identity(self) -> str:
         """A hash of the URL, credentials and trust settings. It must not be logged or stored."""
         secrets = {key: value.get_secret_value() for key, value in self.credentials.items()}
-        return json_digest([self.type, self.url, secrets, dict(self.config), self.insecure])
+        trust = [dict(self.config), self.insecure]
+        return json_digest([self.type, self.url, secrets, *trust, *sorted(self.not_text)])
 
     def credential(self, *keys: str) -> str | None:
         """The value of the first of these Secret keys that is set."""
-        values = (self.credentials[key] for key in keys if key in self.credentials)
-        return next((value.get_secret_value() for value in values), None)
+        key = next((key for key in keys if key in self.credentials), None)
+        if key in self.not_text:
+            raise InvalidRequest(
+                f"the value of {key} in the channel's Secret is not UTF-8; save it as UTF-8"
+            )
+        return None if key is None else self.credentials[key].get_secret_value()
+
+    def lists_origin_of(self, url: str) -> bool:
+        """Whether `loginOrigins` in the Channel's ConfigMap lets the login go to this URL."""
+        return origin_of(url) in self._login_origins
+
+    @cached_property
+    def _login_origins(self) -> set[object]:
+        listed = urls.listed_urls(self.config.get("loginOrigins", ""))
+        return {origin for url in listed if (origin := origin_of(url))}
 
     def towards(self, type: str, url: str) -> "Source":
         """The Source of a remote input that this source's content names.
 
-        It inherits the credentials and trust settings only if it has the same origin.
+        On the same origin it inherits the credentials and all trust settings. On one in
+        `loginOrigins` it inherits the credentials and the means to verify the server. Elsewhere it
+        gets no credentials, and so has none to pass on to what its own content names.
         """
-        if origin_of(url) is None or origin_of(url) != origin_of(self.url):
-            return Source(type, url)
-        return Source(type, url, self.credentials, self.config, self.insecure)
+        if origin_of(url) is not None and origin_of(url) == origin_of(self.url):
+            login = self._login_towards(type, url)
+            return Source(type, url, login, self.config, self.insecure, self.not_text)
+        # A registry is reached without TLS only if the list says `http://` for it.
+        plain = is_true(self.config.get("plainHTTP")) and url.lower().startswith("oci://")
+        plain = plain and self.lists_origin_of(f"http{url[3:]}")
+        if not (plain or self.lists_origin_of(url)):
+            return Source(type, url, config=self._config_of(_FOLLOW_EVERYWHERE))
+        config = self._config_of(_FOLLOW_THE_LOGIN) | ({"plainHTTP": "true"} if plain else {})
+        # What the input names in turn may be on this source's origin again.
+        config["loginOrigins"] = f"{urls.origin_text(self.url)}\n{self.config['loginOrigins']}"
+        return Source(type, url, self._login_towards(type, url), config, False, self.not_text)
+
+    def _config_of(self, keys: tuple[str, ...]) -> dict[str, str]:
+        return {key: self.config[key] for key in keys if key in self.config}
+
+    def _login_towards(self, type: str, url: str) -> Mapping[str, SecretStr]:
+        """The credentials, with the user that this source sends beside a token that has none."""
+        keys = self.credentials.keys()
+        has_user = keys & {"user", "username"} or urls.http_user_in(url)
+        user = urls.http_user_in(self.url) or ("git" if self.type == "git" != type else "")
+        if has_user or not user or not keys & {"accessToken", "password"}:
+            return self.credentials
+        return {**self.credentials, "user": SecretStr(user)}
 
 
 @dataclass(frozen=True)
@@ -116,7 +163,11 @@ class Tree(Protocol):
     def list(self, folder: str) -> Mapping[str, Entry]: ...
 
     def read(self, path: str) -> bytes:
-        """A file's content, a link's target, or a submodule's absolute URL."""
+        """A file's content, a link's target, or a submodule's absolute URL.
+
+        A file that could not be fetched raises its error here, so that it fails only the results
+        that need it.
+        """
 
 
 class CacheDamaged(Exception):
@@ -144,13 +195,18 @@ class Backend(Protocol):
 
 
 class MemoryTree:
-    """A `Tree` of files that are in memory, given by path."""
+    """A `Tree` of files that are in memory, given by path.
 
-    def __init__(self, files: Mapping[str, bytes]) -> None:
+    A file that is given as an error is listed, and raises that error when it is read.
+    """
+
+    def __init__(self, files: Mapping[str, bytes | FetcherError]) -> None:
         self._files = files
-        self.size = sum(len(content) + len(path) + 300 for path, content in files.items())
+        self.size = 0
         self._folders: dict[str, dict[str, Entry]] = {"": {}}
-        for path, content in files.items():
+        for path, file in files.items():
+            content = file.detail.encode() if isinstance(file, FetcherError) else file
+            self.size += len(content) + len(path) + 300
             self._add(path, Entry("file", hashlib.sha256(content).hexdigest()))
         # Longest first, so that a folder's digest is taken after those of its children.
         for folder in sorted(filter(None, self._folders), key=len, reverse=True):
@@ -172,4 +228,6 @@ class MemoryTree:
         return self._folders[folder]
 
     def read(self, path: str) -> bytes:
-        return self._files[path]
+        if isinstance(file := self._files[path], FetcherError):
+            raise copy.copy(file)
+        return file

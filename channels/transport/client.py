@@ -2,8 +2,9 @@
 
 Redirects are followed here, and not by `requests`, so that each hop is checked against the
 allow-list and gets only what it may have. The source's login, client certificate and
-`insecureSkipVerify` apply only to its own origin, and to that host's redirect from port 80 to 443.
-Any other host gets only `caCerts`.
+`insecureSkipVerify` apply to its own origin, and to that host's redirect from port 80 to 443. An
+origin in its `loginOrigins` gets the login and the client certificate, and is always verified. Any
+other host gets only `caCerts`.
 
 Connections are pooled by origin and TLS settings, so one that was opened with a channel's client
 certificate, or without verification, never serves a channel with other settings.
@@ -65,9 +66,9 @@ class Http:
     ) -> Iterator[Response]:
         """Send a request, follow its redirects, and yield the response with its body unread.
 
-        `authorization`, or else a login in the source's URL, is sent only to the source's origin.
-        `known_as` has other names under which the allow-list may permit `url`, such as its `oci://`
-        form.
+        `authorization`, or else a login in the source's URL, is sent only to the source's origin
+        and to its `loginOrigins`. `known_as` has other names under which the allow-list may permit
+        `url`, such as its `oci://` form.
         """
         target = _parse(url)
         if target is None:
@@ -77,10 +78,12 @@ class Http:
             if hop or not any(is_allowed(name, self._settings) for name in known_as):
                 check_allowed(_without_login(target), self._settings)
             own = _is_own_origin(target, _parse(source.url))
-            login = _login(target, source, authorization) if own else _login_in(target)
+            gets_login = own or source.lists_origin_of(target.url)
+            login = _login(target, source, authorization) if gets_login else _login_in(target)
+            tls = TlsSettings.of(source, own, gets_login) if target.scheme == "https" else None
             request = _prepare(method, target, {**(headers or {}), **login}, data)
             with translated(shown, deadline):
-                raw = self._pool_for(target, source, own).round_trip(request, deadline)
+                raw = self._pool_for(target, tls).round_trip(request, deadline)
             with closing(
                 Response(raw, _without_login(target), shown, deadline, self._settings)
             ) as answer:
@@ -93,9 +96,8 @@ class Http:
                 method, data = "GET", None
         raise SourceInvalid(f"{first} redirects more than {_MAX_REDIRECTS} times")
 
-    def _pool_for(self, target: Url, source: Source, own: bool) -> OriginPool:
+    def _pool_for(self, target: Url, tls: TlsSettings | None) -> OriginPool:
         origin = f"{target.scheme}://{target.netloc}"
-        tls = TlsSettings.of(source, own) if target.scheme == "https" else None
         with self._lock:
             if pool := self._pools.get((origin, tls)):
                 return pool

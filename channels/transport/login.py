@@ -3,6 +3,7 @@
 import base64
 
 from fetcher.backend import Source
+from fetcher.formats.urls import http_user_in
 
 
 def basic_auth(user: str, password: str) -> str:
@@ -13,10 +14,12 @@ def login_of(source: Source) -> str | None:
     """The Authorization header for the source's Secret, or None if it has no login.
 
     A Git channel's keys are accepted too, because its content may refer to a chart or a file on the
-    same origin.
+    same origin, or on one in `loginOrigins`.
     """
     if header := source.credential("authHeader"):
         return header
     user = source.credential("user", "username")
     password = source.credential("password", "accessToken")
-    return basic_auth(user or "", password or "") if user or password else None
+    if not (user or password):
+        return None
+    return basic_auth(user or http_user_in(source.url), password or "")

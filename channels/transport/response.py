@@ -52,7 +52,10 @@ class Response:
             return
         answered = f"{self.shown} answered HTTP {self.status}"
         if self.status in (401, 403):
-            raise SourceAuthFailed(f"{answered}; check the credentials in the channel's Secret")
+            raise SourceAuthFailed(
+                f"{answered}; check the credentials in the channel's Secret, which go only to the "
+                "channel's own origin and to loginOrigins in its ConfigMap"
+            )
         if self.status in (404, 410):
             raise SourceNotFound(f"{answered}; check the URL, and that the credentials may see it")
         if self.status in (408, 429) or self.status >= 500:

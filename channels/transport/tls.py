@@ -26,12 +26,12 @@ class TlsSettings:
     key: str = field(default="", repr=False)
 
     @classmethod
-    def of(cls, source: Source, own_origin: bool) -> "TlsSettings":
+    def of(cls, source: Source, own_origin: bool, gets_login: bool) -> "TlsSettings":
         authorities = source.config.get("caCerts", "").strip()
-        if not own_origin:
+        if not gets_login:
             return cls(authorities=authorities)
         certificate, key = source.credential("clientCert"), source.credential("clientKey")
-        return cls(source.insecure, authorities, certificate or "", key or "")
+        return cls(source.insecure and own_origin, authorities, certificate or "", key or "")
 
     def context(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

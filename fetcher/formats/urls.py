@@ -32,6 +32,26 @@ def origin_of(url: str) -> tuple[str, str, int | None] | None:
     return scheme, parts.hostname, parts.port or _DEFAULT_PORTS.get(scheme)
 
 
+def origin_text(url: str) -> str:
+    """The URL's scheme, host and port, as a URL. It is empty if the text has no host."""
+    if origin_of(url) is None:
+        return ""
+    parts = split(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+
+def listed_urls(text: str) -> list[str]:
+    """The entries of a list that commas or white space separate. It may have `#` comments."""
+    return re.sub(r"(?<!\S)#.*|,", " ", text).split()
+
+
+def http_user_in(url: str) -> str:
+    """The user that an HTTP(S) URL names, or the empty string."""
+    if not origin_of(url) or not url.lower().startswith(("http://", "https://")):
+        return ""
+    return unquote(split(url).username or "")
+
+
 def without_secrets(url: str) -> str:
     """The URL without its login and query. It works on malformed ones too."""
     url = re.sub(r"://[^?#]*@", "://", url, count=1) if origin_of(url) else url.rpartition("@")[2]

@@ -40,10 +40,15 @@ class RequestObjects:
         """Every key's value as trimmed text.
 
         A binary value, such as a keystore, is not an error. It is not left out either, since a
-        missing `pgpKeys` would turn signature checks off.
+        missing `pgpKeys` would turn signature checks off. Whoever uses a value checks `not_text`.
         """
         data = self.data(kind, full_name, named_by)
         return {key: decode(value, "replace").strip() for key, value in data.items()}
+
+    def not_text(self, kind: str, full_name: str, named_by: str) -> frozenset[str]:
+        """The keys whose values `text` cannot give as they are meant."""
+        data = self.data(kind, full_name, named_by)
+        return frozenset(key for key, value in data.items() if not _is_text(value))
 
     def _decode(self, kind: str, full_name: str, named_by: str) -> dict[str, bytes]:
         what = f"{kind} {full_name}"
@@ -62,6 +67,15 @@ class RequestObjects:
                 f"it is named by {named_by}"
             )
         return self._objects[kind, full_name]
+
+
+def _is_text(value: bytes) -> bool:
+    try:
+        decode(value)
+    except UnicodeDecodeError:
+        # Readers of PEM pass over the text around its blocks, and refuse a damaged block.
+        return b"-----BEGIN " in value
+    return True
 
 
 def _from_base64(value: str, key: str, what: str) -> bytes:

@@ -3,15 +3,14 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from pydantic import SecretStr
-
 from fetcher.backend import Selector, Source
-from fetcher.errors import InvalidRequest, UnsupportedChannel
-from fetcher.formats.objects import is_true
+from fetcher.errors import InvalidRequest
 from fetcher.formats.paths import resolve_path
 from fetcher.models import Notice
-from fetcher.plan.ocm import Channel, ObjectRef, PackageFilter, Subscription
+from fetcher.plan.channel_source import source_of, type_of
+from fetcher.plan.ocm import Channel, PackageFilter, Subscription
 from fetcher.plan.request_objects import RequestObjects
+from fetcher.plan.unused import unused_annotations, unused_keys
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,12 @@ def target_in(
     types: Collection[str],
     warnings: list[Notice],
 ) -> ChannelTarget:
-    source = _source(channel, objects, types)
+    source = source_of(channel, objects, types)
+    unused = [
+        *unused_keys(source, channel.metadata.full_name),
+        *unused_annotations(subscription.metadata, _types_in(subscription, objects, types)),
+    ]
+    warnings += [notice for notice in unused if notice not in warnings]
     metadata = subscription.metadata
     if source.type == "helmrepo":
         selector, path = _chart_selector(subscription), ""
@@ -55,40 +59,13 @@ def target_in(
     return ChannelTarget(channel.metadata.full_name, source, selector, path)
 
 
-def _source(channel: Channel, objects: RequestObjects, types: Collection[str]) -> Source:
-    what, spec = f"Channel {channel.metadata.full_name}", channel.spec
-    channel_type = _type(spec.type, what, types)
-    url = spec.pathname.strip()
-    if not url or not url.isprintable():
-        raise InvalidRequest(f"{what}: spec.pathname must be a URL on one line")
-
-    def keys_of(kind: str, field: str, ref: ObjectRef) -> dict[str, str]:
-        full_name = f"{ref.namespace or channel.metadata.namespace}/{ref.name}"
-        return objects.text(kind, full_name, f"{field} of {what}") if ref.name else {}
-
-    stored = keys_of("Secret", "spec.secretRef", spec.secret_ref)
-    secret = {key: value for key, value in stored.items() if value}
-    config = keys_of("ConfigMap", "spec.configMapRef", spec.config_map_ref)
-    if ("clientCert" in secret) != ("clientKey" in secret):
-        raise InvalidRequest(f"{what}: its Secret needs both clientCert and clientKey, or neither")
-    insecure = spec.insecure_skip_verify or is_true(config.get("insecureSkipVerify"))
-    credentials = {key: SecretStr(value) for key, value in secret.items()}
-    return Source(channel_type, url, credentials, config, insecure)
-
-
-def _type(spelled: str, what: str, types: Collection[str]) -> str:
-    channel_type = spelled.strip().lower()
-    if channel_type == "namespace":
-        raise UnsupportedChannel(
-            f"{what} has the type Namespace: such a channel keeps its objects inside a cluster, "
-            "to which this service has no access; publish them to Git or a bucket"
-        )
-    known = sorted(name for name in types if ":" not in name)
-    if channel_type not in known:
-        raise UnsupportedChannel(
-            f"{what} has the type {spelled!r}; the known types are {', '.join(known)}"
-        )
-    return "git" if channel_type == "github" else channel_type
+def _types_in(
+    subscription: Subscription, objects: RequestObjects, types: Collection[str]
+) -> set[str]:
+    """The types of both channels, since an annotation may be meant for only one of them."""
+    spec = subscription.spec
+    names = map(subscription.channel_name, filter(None, [spec.channel, spec.secondary_channel]))
+    return {type_of(objects.channel(name, "the Subscription"), types) for name in names}
 
 
 def _git_selector(subscription: Subscription) -> Selector:
@@ -120,7 +97,10 @@ def _filter_path(subscription: Subscription, objects: RequestObjects) -> str:
     if not wanted or not wanted.filter_ref.name:
         return ""
     full_name = f"{subscription.metadata.namespace}/{wanted.filter_ref.name}"
-    return objects.text("ConfigMap", full_name, "spec.packageFilter.filterRef").get("path", "")
+    config_map = "ConfigMap", full_name, "spec.packageFilter.filterRef"
+    if "path" in objects.not_text(*config_map):
+        raise InvalidRequest(f"ConfigMap {full_name}: the value of path is not UTF-8")
+    return objects.text(*config_map).get("path", "")
 
 
 def _folder(path: str) -> str:
