@@ -35,9 +35,12 @@ class Index:
 
 
 def read_index(body: Body, settings: Settings) -> Index:
-    parser = CBaseLoader(ParserInput(body))
+    text = ParserInput(body)
+    parser = CBaseLoader(text)
     try:
-        reader = _IndexReader(EventReader(parser, f"the index {body.shown}", settings))
+        # Helm refuses a repeated key in YAML, and takes the last one in JSON.
+        events = EventReader(parser, f"the index {body.shown}", settings, may_repeat=text.is_json)
+        reader = _IndexReader(events)
         charts = reader.charts()
     except YAMLError as error:
         if not body.framed:

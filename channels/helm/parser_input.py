@@ -50,10 +50,12 @@ class ParserInput:
 
     def __init__(self, body: Body) -> None:
         self._deadline = body.deadline
-        is_json = body.chunks and _JSON_START.match(without_bom(body.chunks[0]))
+        self.is_json = bool(body.chunks and _JSON_START.match(without_bom(body.chunks[0])))
         chunks = _drain(body.chunks)
         self._pieces = (
-            map(_as_yaml, _split_at_commas(chunks)) if is_json else map(_drop_unused_fields, chunks)
+            map(_as_yaml, _split_at_commas(chunks))
+            if self.is_json
+            else map(_drop_unused_fields, chunks)
         )
 
     def read(self, size: int = -1) -> bytes:

@@ -26,12 +26,21 @@ from channels.helm.registry_client import LoginCache, RegistryClient, json_of, p
 from channels.helm.version import ChartVersion, bare_digest, has_keywords, no_match, strings_in
 from channels.transport import Deadline, Http, Response
 from fetcher.backend import Selector, Source
-from fetcher.errors import ChartNotFound, InvalidRequest, SourceInvalid, VerificationFailed
+from fetcher.errors import (
+    ChartNotFound,
+    InvalidRequest,
+    SourceAuthFailed,
+    SourceInvalid,
+    VerificationFailed,
+)
 from fetcher.formats.semver import Version, best
 from fetcher.formats.urls import origin_of
 from fetcher.settings import Settings
 
 _CHART_LAYERS = ("application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/tar+gzip")
+# What registries, and proxies in front of them, answer if they take only GET.
+_NO_HEAD = (400, 403, 405, 501)
+_MOST_MANIFESTS = 16
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 # Among tags, Helm accepts only versions with three numbers, and not `1.2` or `20260101`.
 _WHOLE_VERSION = re.compile(r"v?[0-9]+\.[0-9]+\.[0-9]+([-+][0-9A-Za-z.+-]+)?")
@@ -82,7 +91,13 @@ class Registries:
         if _WHOLE_VERSION.fullmatch(wanted) and (digest := _digest_of(client, wanted, deadline)):
             yield wanted, digest
             return
-        tags = self._tags(client, deadline)
+        try:
+            tags = self._tags(client, deadline)
+        except SourceAuthFailed:
+            # A login may be allowed only to pull, and Helm takes a version such as `1.2` as a tag.
+            if not (Version.parse(wanted) and _digest_of(client, wanted, deadline)):
+                raise
+            tags = {wanted}
         seen += (tag for tag in tags if _WHOLE_VERSION.fullmatch(tag) or tag == wanted)
         left = sorted(seen)
         constraint = wanted or ("*" if len(left) > 1 else "")
@@ -138,30 +153,50 @@ def _digest_of(client: RegistryClient, reference: str, deadline: Deadline) -> st
     with client.request("HEAD", url, deadline) as response:
         if response.status == 404:
             return None
-        if response.status != 405:
+        if response.status not in _NO_HEAD:
             response.raise_for_status()
         claimed = response.headers.get("Docker-Content-Digest", "")
-    for digest in (reference, claimed):
+        # A refused HEAD proves no access, so GET must decide even if the digest is known.
+        known = (reference, claimed) if response.status == 200 else ()
+    for digest in known:
         if _DIGEST.fullmatch(digest):
             return digest
-    return _sha256(_get(client, url, "max_file_bytes", deadline))
+    with client.request("GET", url, deadline) as response:
+        if response.status == 404:
+            return None
+        response.raise_for_status()
+        content = response.read("max_file_bytes", response.shown)
+    return reference if _DIGEST.fullmatch(reference) else _sha256(content)
 
 
 def _read_artifact(client: RegistryClient, digest: str, deadline: Deadline) -> _Artifact:
-    content = _get(client, f"{client.base}manifests/{digest}", "max_file_bytes", deadline)
-    manifest = parse_object(_verified(content, digest, client), client.shown)
-    layers = listed if isinstance(listed := manifest.get("layers"), list) else []
-    charts = [it for it in layers if isinstance(it, dict) and it.get("mediaType") in _CHART_LAYERS]
-    archive, config = _digest_in(charts[0] if charts else None), _digest_in(manifest.get("config"))
-    if not archive or not config:
-        raise ChartNotFound(
-            f"{client.shown}@{digest} is not a Helm chart; push it with `helm push`"
-        )
+    manifests = [_manifest(client, digest, deadline)]
+    # An image index lists manifests, of which one may be the chart's.
+    if isinstance(listed := manifests[0].get("manifests"), list) and len(listed) <= _MOST_MANIFESTS:
+        manifests = [_manifest(client, it, deadline) for it in map(_digest_in, listed) if it]
+    charts = {blobs for manifest in manifests if (blobs := _chart_blobs(manifest))}
+    if len(charts) != 1:
+        fault = "has several Helm charts" if charts else "is not a Helm chart"
+        raise ChartNotFound(f"{client.shown}@{digest} {fault}; push it with `helm push`")
+    archive, config = charts.pop()
     content = _blob(client, config, "max_file_bytes", deadline)
     metadata = parse_object(_verified(content, config, client), client.shown)
     version = str(metadata.get("version"))
     keywords = tuple(strings_in(metadata.get("keywords")))
     return _Artifact(archive, version if Version.parse(version) else "", keywords)
+
+
+def _manifest(client: RegistryClient, digest: str, deadline: Deadline) -> dict[str, Any]:
+    content = _get(client, f"{client.base}manifests/{digest}", "max_file_bytes", deadline)
+    return parse_object(_verified(content, digest, client), client.shown)
+
+
+def _chart_blobs(manifest: dict[str, Any]) -> tuple[str, str] | None:
+    """The digests of the archive and of the config, or None if the manifest is not a chart's."""
+    layers = listed if isinstance(listed := manifest.get("layers"), list) else []
+    charts = [it for it in layers if isinstance(it, dict) and it.get("mediaType") in _CHART_LAYERS]
+    archive, config = _digest_in(charts[0] if charts else None), _digest_in(manifest.get("config"))
+    return (archive, config) if archive and config else None
 
 
 def _blob(client: RegistryClient, digest: str, limit: str, deadline: Deadline) -> bytes:

@@ -1,8 +1,8 @@
 """Sends requests to one repository of an OCI registry, and logs in when challenged.
 
 A 401 response says how to log in. For a Bearer challenge, the channel's credentials are exchanged
-for a token at the service that the challenge names. For any other, they are sent directly. The
-request is then repeated, and the header that worked is reused for a minute.
+for a token at the service and for the scope that the challenge names. For any other, they are sent
+directly. The request is then repeated, and the header that worked is reused for a minute.
 """
 
 import re
@@ -28,21 +28,24 @@ _NAME = re.compile(r"[a-z0-9]+(?:(?:[./]|_{1,2}|-+)[a-z0-9]+)*")
 _PARAMETER = re.compile(r'\b(\w{1,20})=(?:"([^"]*)"|([^\s,]*))')
 _API_PATH = re.compile(r"tags/list(\?.*)?|(manifests|blobs)/\w[\w.:-]*")
 _TOKEN = re.compile(r"[!-~]+")
-_ACCEPT = "application/vnd.oci.image.manifest.v1+json, application/json;q=0.9, */*;q=0.1"
+_ACCEPT = (
+    "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, "
+    "application/json;q=0.9, */*;q=0.1"
+)
 
 
 class LoginCache:
-    """The Authorization headers that worked recently, by source identity and repository."""
+    """The Authorization headers that worked recently, by source identity, repository and use."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._headers: TTLCache[tuple[str, str], str] = TTLCache(1024, _LOGIN_SECONDS)
+        self._headers: TTLCache[tuple[str, ...], str] = TTLCache(2048, _LOGIN_SECONDS)
 
-    def get(self, key: tuple[str, str]) -> str | None:
+    def get(self, key: tuple[str, ...]) -> str | None:
         with self._lock:
             return self._headers.get(key)
 
-    def put(self, key: tuple[str, str], header: str) -> None:
+    def put(self, key: tuple[str, ...], header: str) -> None:
         with self._lock:
             self._headers[key] = header
 
@@ -72,18 +75,24 @@ class RegistryClient:
 
     @contextmanager
     def request(self, method: str, url: str, deadline: Deadline) -> Iterator[Response]:
-        remembered = self._logins.get(self.key) or self._source.credential("authHeader")
+        # Listing tags may need another scope than pulling, so each has a token of its own.
+        is_pull = url.startswith((f"{self.base}manifests/", f"{self.base}blobs/"))
+        key = (*self.key, "pull" if is_pull else "list")
+        remembered = self._logins.get(key) or self._source.credential("authHeader")
         with self._send(method, url, deadline, remembered) as response:
-            # Only the registry's own challenge is answered. A host that a blob was redirected to
-            # must not choose where the credentials go.
-            if response.status != 401 or origin_of(response.url) != origin_of(self.base):
+            is_own = origin_of(response.url) == origin_of(self.base)
+            # A host that a blob was redirected to must not choose where the credentials go, unless
+            # the channel trusts it with them.
+            if response.status != 401 or not (is_own or self._source.lists_origin_of(response.url)):
                 yield response
                 return
             challenge = response.headers.get("WWW-Authenticate", "")
         authorization = self._authorization_for(challenge, deadline)
-        with self._send(method, url, deadline, authorization) as response:
-            if authorization and response.status != 401:
-                self._logins.put(self.key, authorization)
+        with self._send(
+            method, url if is_own else response.url, deadline, authorization
+        ) as response:
+            if authorization and is_own and response.status != 401:
+                self._logins.put(key, authorization)
             yield response
 
     def _send(
@@ -105,7 +114,8 @@ class RegistryClient:
         parameters = {name.lower(): quoted or bare for name, quoted, bare in found}
         realm = parameters.get("realm", "")
         service = {"service": parameters["service"]} if "service" in parameters else {}
-        query = urlencode({**service, "scope": f"repository:{self._name}:pull"})
+        scopes = parameters.get("scope", "").split() or [f"repository:{self._name}:pull"]
+        query = urlencode({**service, "scope": scopes}, doseq=True)
         return "Bearer " + self._token(realm + ("&" if "?" in realm else "?") + query, deadline)
 
     def _token(self, url: str, deadline: Deadline) -> str:
@@ -124,11 +134,13 @@ class RegistryClient:
         return token
 
     def _token_service(self, url: str) -> Source:
-        """The Source for a token request. On another origin, it inherits only `caCerts`."""
+        """The Source for a token request. On an unlisted origin, it inherits only `caCerts`."""
         origin = origin_of(url)
-        if origin == origin_of(self.base):
+        if origin == origin_of(self.base) or self._source.lists_origin_of(url):
             return self._source
-        schemes = ("https://", "http://") if self.base.startswith("http://") else ("https://",)
+        # A login that the registry would get over TLS must not be sent without it.
+        may_be_plain = self.base.startswith("http://") or not login_of(self._source)
+        schemes = ("https://", "http://") if may_be_plain else ("https://",)
         if origin is None or not url.lower().startswith(schemes):
             raise SourceInvalid(f"{self.shown} names a token service with no https:// URL")
         config = {"caCerts": self._source.config.get("caCerts", "")}

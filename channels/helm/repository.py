@@ -18,9 +18,15 @@ from fetcher.errors import (
     SourceUnreachable,
     VerificationFailed,
 )
+from fetcher.formats.objects import is_true
 from fetcher.formats.semver import best
 from fetcher.formats.urls import origin_of
 from fetcher.settings import Settings
+
+_ACCEPT_STALE = (
+    'publish the chart again, or accept the archive with ignoreIndexDigests: "true" in the '
+    "channel's ConfigMap"
+)
 
 
 class Repositories:
@@ -41,12 +47,18 @@ class Repositories:
         listed = _select(index, source, selector)
         shown = f"{selector.chart} {listed.version} in {source}"
         url = _archive_url(source, listed.url, shown)
+        # A digest that the Subscription asks for is always verified.
+        remedy = "check the digest in spec.packageFilter" if selector.digest else _ACCEPT_STALE
+        if is_true(source.config.get("ignoreIndexDigests")) and not selector.digest:
+            listed = listed._replace(digest="")
         if url.startswith("oci://"):
-            return self._in_registry(source, url, listed, deadline)
+            return self._in_registry(source, url, listed, remedy, deadline)
         download = partial(self._download, source, url, bare_digest(listed.digest), shown)
         if listed.digest:
-            return ChartVersion(listed.version, bare_digest(listed.digest), shown, download)
-        # The index has no digest, so only the archive shows whether this version was pushed again.
+            return ChartVersion(
+                listed.version, bare_digest(listed.digest), shown, download, remedy=remedy
+            )
+        # With no digest to go by, only the archive shows whether this version was pushed again.
         return ChartVersion.of(listed.version, shown, download(deadline))
 
     def _download(
@@ -59,28 +71,29 @@ class Repositories:
         if not archive.framed and digest not in ("", archive.digest):
             raise SourceUnreachable(
                 f"the archive of {shown} came with no Content-Length and does not have the digest "
-                "that is listed for it, so it may be truncated"
+                f"that is listed for it, so it may be truncated; if it is whole, {_ACCEPT_STALE}"
             )
         return archive.content
 
     def _in_registry(
-        self, source: Source, url: str, listed: IndexEntry, deadline: Deadline
+        self, source: Source, url: str, listed: IndexEntry, remedy: str, deadline: Deadline
     ) -> ChartVersion:
         parent, _, last = url.rpartition("/")
         last, _, digest = last.partition("@")
         chart, _, tag = last.partition(":")
         version = "" if digest else tag.replace("_", "+") or listed.version
         selector = Selector(chart=chart, version=version, digest=digest)
-        chart_version = self._registries.find(
-            source.towards(source.type, parent), selector, deadline
-        )
+        registry = source.towards(source.type, parent)
+        if authorities := source.config.get("caCerts"):
+            registry = replace(registry, config={**registry.config, "caCerts": authorities})
+        chart_version = self._registries.find(registry, selector, deadline)
         if listed.digest and bare_digest(listed.digest) not in (
             chart_version.digest,
             chart_version.manifest,
         ):
             raise VerificationFailed(
                 f"{chart_version.shown} does not have the digest that the index of {source} lists; "
-                "publish the chart again"
+                f"{remedy}"
             )
         return replace(chart_version, version=listed.version)
 

@@ -22,6 +22,8 @@ class ChartVersion:
     """The bytes that `download` keeps in memory, if the archive has been downloaded already."""
     manifest: str = ""
     """The SHA-256 of the OCI manifest, if the chart is in a registry."""
+    remedy: str = "publish the chart again"
+    """What to do if the archive has another digest."""
 
     @classmethod
     def of(cls, version: str, shown: str, archive: bytes) -> "ChartVersion":
@@ -32,7 +34,7 @@ class ChartVersion:
         if (found := hashlib.sha256(archive).hexdigest()) != self.digest:
             raise VerificationFailed(
                 f"the archive of {self.shown} has the digest {found}, which is not the one that "
-                "is listed for it; publish the chart again"
+                f"is listed for it; {self.remedy}"
             )
         return archive
 

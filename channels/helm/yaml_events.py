@@ -28,9 +28,12 @@ _TEXT_PER_NODE = 64
 class EventReader:
     """Reads nodes from a parser. `value` and `skip` consume a node, given its first event."""
 
-    def __init__(self, parser: CBaseLoader, what: str, settings: Settings) -> None:
+    def __init__(
+        self, parser: CBaseLoader, what: str, settings: Settings, may_repeat: bool
+    ) -> None:
         self.next: Callable[[], Any] = parser.get_event
         self._what = what
+        self._may_repeat = may_repeat
         self._settings = settings
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._depth = self._held = self._anchored = self._aliased = 0
@@ -65,7 +68,7 @@ class EventReader:
             elif key == "<<" and is_simple and not event.style:
                 merged = _merge(self.value(self.next())) | merged
             elif (value := read(key, self.next())) is not None or merged:
-                if own.get(key) is not None:
+                if own.get(key) is not None and not self._may_repeat:
                     raise YAMLError(f"line {event.start_mark.line + 1} repeats a key")
                 own[key] = value
         self._depth -= 1

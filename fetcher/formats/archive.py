@@ -1,85 +1,146 @@
-"""Unpacks a chart's archive in memory."""
+"""Unpacks a chart's archive in memory, and finds in it the files that Helm would."""
 
 import gzip
 import io
 import posixpath
-import re
+import stat
 import tarfile
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from functools import partial
+from typing import IO, cast
 
-from fetcher.errors import InvalidManifest, SourceInvalid
+from fetcher.errors import FetcherError, InvalidManifest, LimitExceeded, SourceInvalid
+from fetcher.formats.clashes import folders_of, without_clashes
 from fetcher.settings import Settings
 
-_MAX_HEADER_BYTES = 16 << 10
-_LONG_HEADERS = (b"x", b"X", b"g", b"L", b"K")
-# Control characters, and bytes that are not UTF-8.
-_UNUSABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+# The time that tarfile takes to parse a header grows with the square of its size.
+_MAX_HEADER_BYTES = 20 << 10
+_MAX_PATH_LENGTH = 1024
 
-
-class _Member(tarfile.TarInfo):
-    def _proc_member(self, archive: tarfile.TarFile) -> Any:
-        """Refuse oversized headers and sparse files. tarfile would read a header of any size."""
-        too_long = self.type in _LONG_HEADERS and self.size > _MAX_HEADER_BYTES
-        if too_long or self.size < 0 or self.type == tarfile.GNUTYPE_SPARSE:
-            raise tarfile.ReadError
-        return super()._proc_member(archive)  # type: ignore[misc]  # not in the stubs
-
-    def _proc_gnusparse_10(self, *_: Any) -> None:
-        raise tarfile.ReadError
+Members = dict[str, bytes | FetcherError]
+"""A chart's files by their path in its folder. One that cannot be given is the error instead."""
 
 
 def unpack(
     archive: bytes, shown: str, settings: Settings, check: Callable[[], None]
 ) -> dict[str, bytes]:
-    """Return the chart's files by their path in its folder. `check` may raise to stop the work."""
+    """Like `members`, for a caller that needs every file."""
+    files = {}
+    for path, file in members(archive, shown, settings, check).items():
+        if isinstance(file, FetcherError):
+            raise file
+        files[path] = file
+    return files
+
+
+def members(archive: bytes, shown: str, settings: Settings, check: Callable[[], None]) -> Members:
+    """Unpack the chart. `check` may raise to stop the work."""
     try:
-        with gzip.GzipFile(fileobj=io.BytesIO(archive)) as stream:
+        with gzip.GzipFile(fileobj=io.BytesIO(archive)) as unzipped:
+            stream = _Stream(unzipped, partial(_check_size, shown=shown, settings=settings))
             files = dict(_files(stream, shown, settings, check))
-            _check_end(stream, shown, settings)
-    except (tarfile.TarError, OSError, EOFError, zlib.error, ValueError, RecursionError):
+            stream.check_end()
+    except (
+        tarfile.TarError,
+        OSError,
+        EOFError,
+        zlib.error,
+        ValueError,
+        IndexError,
+        RecursionError,
+    ):
         raise SourceInvalid(
             f"the archive of {shown} is not a complete gzipped tar file; publish the chart again"
         ) from None
     if "Chart.yaml" not in files:
         raise InvalidManifest(f"the archive of {shown} has no Chart.yaml; package the chart again")
-    for path in files:
-        while path := path.rpartition("/")[0]:
-            if path in files:
-                raise _refusal(shown, path, "is both a file and a folder")
     # `helm package` has applied .helmignore. Applying it again would also match files of the
     # unpacked dependencies.
     files.pop(".helmignore", None)
-    return files
+    # Some tools write a folder as an empty file, and a template cannot tell that from no file.
+    for path in folders_of(files) & files.keys():
+        if files[path] == b"":
+            del files[path]
+    return without_clashes(files, lambda path: _refusal(shown, path, "is both a file and a folder"))
+
+
+class _Stream:
+    """The unzipped bytes. It bounds what tarfile reads, which would trust any size or offset."""
+
+    def __init__(self, unzipped: gzip.GzipFile, check_size: Callable[[int], None]) -> None:
+        self._unzipped, self._check_size = unzipped, check_size
+        self._last = b""
+        self.tell = unzipped.tell
+        self.allowance = _MAX_HEADER_BYTES
+        """The bytes that may still be read."""
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= self.allowance:
+            raise tarfile.ReadError
+        self.allowance -= size
+        self._last = self._unzipped.read(size)
+        return self._last
+
+    def seek(self, position: int) -> int:
+        # Going back would unzip everything again.
+        if position < self.tell():
+            raise tarfile.ReadError
+        self._check_size(position)
+        return self._unzipped.seek(position)
+
+    def seekable(self) -> bool:
+        return True
+
+    def check_end(self) -> None:
+        """Check that the last member is followed by an end mark, and have gzip verify its checksum.
+
+        tarfile treats a damaged header as the end of the archive.
+        """
+        if (self._last + self._unzipped.read(tarfile.BLOCKSIZE)).strip(b"\0"):
+            raise tarfile.ReadError
+        try:
+            while self._unzipped.read(1 << 16):
+                self._check_size(self.tell())
+        except gzip.BadGzipFile as error:
+            # Bytes after a complete gzip stream do no harm, and only the message tells them apart.
+            if not str(error).startswith("Not a gzipped file"):
+                raise
 
 
 def _files(
-    stream: gzip.GzipFile, shown: str, settings: Settings, check: Callable[[], None]
-) -> Iterator[tuple[str, bytes]]:
-    with tarfile.open(fileobj=stream, mode="r:", tarinfo=_Member) as archive:
+    stream: _Stream, shown: str, settings: Settings, check: Callable[[], None]
+) -> Iterator[tuple[str, bytes | FetcherError]]:
+    size = 0
+    with tarfile.open(fileobj=cast(IO[bytes], stream), mode="r:") as archive:
         for count, member in enumerate(archive, 1):
             check()
             settings.check("max_files", count, f"the number of files in {shown}")
-            _check_size(member.offset_data + member.size, shown, settings)
-            if member.isdir():
-                continue
-            if not member.isreg() or member.issparse() or member.size < 0:
-                raise _refusal(shown, member.name, "is a link or a special file")
-            settings.check("max_file_bytes", member.size, f"{member.name[:200]!r} in {shown}")
-            content = archive.extractfile(member)
-            yield _path_of(member.name, shown), content.read() if content else b""
+            if member.size < 0:
+                raise tarfile.ReadError
+            # A sparse file is larger than its part of the stream.
+            _check_size(size := size + member.size, shown, settings)
+            if not (member.isdir() or stat.S_ISDIR(member.mode & 0o177777)):
+                stream.allowance = member.size
+                yield _file(archive, member, shown, settings)
+            stream.allowance = _MAX_HEADER_BYTES
 
 
-def _check_end(stream: gzip.GzipFile, shown: str, settings: Settings) -> None:
-    """Check that only padding follows the last member, and have gzip verify its checksum.
-
-    tarfile treats a damaged header as the end of the archive.
-    """
-    while rest := stream.read(1 << 16):
-        _check_size(stream.tell(), shown, settings)
-        if rest.strip(b"\0"):
-            raise tarfile.ReadError
+def _file(
+    archive: tarfile.TarFile, member: tarfile.TarInfo, shown: str, settings: Settings
+) -> tuple[str, bytes | FetcherError]:
+    path, what = _path_of(member.name, shown), f"{member.name[:200]!r} in {shown}"
+    if len(path) > _MAX_PATH_LENGTH:
+        error = LimitExceeded(f"the name of {what} is over {_MAX_PATH_LENGTH} characters")
+        return path[:_MAX_PATH_LENGTH] + "~", error
+    # Helm follows no link in an archive. To it, links and special files are empty files.
+    if member.issym() or member.islnk() or member.isdev():
+        return path, b""
+    if member.size > settings.max_file_bytes:
+        return path, LimitExceeded(f"{what} is over the limit {settings.named('max_file_bytes')}")
+    content = archive.extractfile(member) or io.BytesIO()
+    # tarfile copies all that one read has gathered for each hole of a sparse file.
+    return path, b"".join(iter(partial(content.read, 1 << 16), b""))
 
 
 def _check_size(size: int, shown: str, settings: Settings) -> None:
@@ -87,12 +148,15 @@ def _check_size(size: int, shown: str, settings: Settings) -> None:
 
 
 def _path_of(name: str, shown: str) -> str:
-    r"""A member's path in the chart. As in Helm, the first folder is dropped and `\` means `/`."""
-    parts = name.replace("\\", "/").split("/")
-    path = posixpath.normpath("/".join(parts[1:]))
-    if not parts[0] or ".." in parts or path == "." or path.startswith("/"):
+    r"""A member's path in the chart. As in Helm, the first folder is dropped, whatever its name.
+
+    In a name that has a `\`, that folder ends at the first `\`.
+    """
+    inner = name.partition("\\" if "\\" in name else "/")[2]
+    path = posixpath.normpath(inner.replace("\\", "/"))
+    if path.partition("/")[0] in ("", ".", ".."):
         raise _refusal(shown, name, "is outside the chart's folder")
-    if _UNUSABLE.search(path) or len(path) > 1024:
+    if "\0" in path:
         raise _refusal(shown, name, "is not a usable file name")
     return path
 
