@@ -77,4 +77,6 @@ def _error_for_response(
         return SourceUnreachable(f"{source} reported an internal server error")
     if code in _WRONG_REGION:
         return SourceInvalid(f"{source} is in another region; set Region in the channel's Secret")
+    if key is not None:
+        return SourceInvalid(f"{source} answered HTTP {status} for {key!r}; check that object")
     return SourceInvalid(f"{source} answered HTTP {status}; check the pathname")

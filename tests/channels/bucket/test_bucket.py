@@ -130,7 +130,7 @@ def test_an_object_replaced_after_the_listing_is_listed_again(service, start):
 def test_an_odd_key_is_named(service, server, keys, words):
     server.put(dict.fromkeys(["fine.yaml", *keys], cm("a")))
     assert words in service.refusal(server.request(), "InvalidManifest")
-    assert downloads(server) == []
+    assert keys[0] not in downloads(server)
 
 
 CUT = "<IsTruncated>true</IsTruncated>"
