@@ -107,11 +107,11 @@ class Settings(BaseSettings):
     max_chart_bytes: PositiveInt = 32 * MIB
     """The size of a chart archive."""
     max_unpacked_bytes: PositiveInt = 256 * MIB
-    """The size of an unpacked chart, a bucket folder, or one render's inputs."""
+    """The size of an unpacked chart, a bucket folder, one render's inputs, or its LFS files."""
     max_pack_bytes: PositiveInt = 2 * GIB
     """The size of one Git pack, as sent and unpacked."""
     max_git_object_bytes: PositiveInt = 256 * MIB
-    """The size of one object in a Git pack, whether or not it is read."""
+    """The size of one Git object in memory. A larger one is not kept, and cannot be read."""
     max_files: PositiveInt = 100_000
     """The number of files under one path."""
     max_nesting: PositiveInt = 10

@@ -4,21 +4,27 @@
 the source's store (fetch.py), checks its signature, and returns a tree that reads from the store.
 The other modules raise exceptions of their own, which are turned into the errors of
 `fetcher.errors` here.
+
+The same instance serves the repositories' LFS servers (lfs.py), so that both share connections and
+the SSH host keys that were seen.
 """
 
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
-from channels.git.fetch import Fetch
+from channels.git.fetch import Fetch, with_store
+from channels.git.history import Histories
 from channels.git.http import GitHttpClient, HttpRemote
+from channels.git.lfs import LFS_TYPE, LfsClient
 from channels.git.pack import Incomplete
-from channels.git.protocol import NoSuchObject, Remote
+from channels.git.protocol import SSH_SCHEMES, NoSuchObject, Remote
 from channels.git.selection import select
 from channels.git.signatures import check_signature
-from channels.git.store import GitStore, GitStores, StoreBroken, TooLarge
+from channels.git.store import GitStore, GitStores, TooLarge
 from channels.git.stream import Malformed, Refused, Truncated
 from channels.git.tree import GitTree
 from channels.transport import Deadline
@@ -34,6 +40,7 @@ from fetcher.errors import (
     SourceUnreachable,
 )
 from fetcher.formats.urls import origin_of
+from fetcher.settings import Settings
 
 if TYPE_CHECKING:
     from channels.git.ssh import SshClient
@@ -48,29 +55,30 @@ class GitBackend:
         self._settings = context.settings
         self._stores = GitStores(context.disk)
         self._http = GitHttpClient(context.settings)
+        self._histories = Histories(self._stores, context.settings)
+        self._lfs = LfsClient(self._http.http, self._lfs_login, context.settings)
         self._ssh: SshClient | None = None
         self._lock = threading.Lock()
 
     def pin(self, source: Source, selector: Selector) -> Revision:
-        remote = self._remote(source, Deadline(self._settings))
-        with _translated(source):
-            ref = select(remote, source, selector)
+        deadline = Deadline(self._settings)
+        with _translated(source, self._settings):
+            if source.type == LFS_TYPE:
+                return self._lfs.pin(source, selector, deadline)
+            remote = self._remote(source, deadline)
+            search = partial(self._histories.search, source, remote, deadline)
+            ref = select(remote, source, selector, search)
         return Revision(ref.peeled, ref.peeled, ref, warnings=remote.warnings)
 
     def open(self, source: Source, revision: Revision) -> Tree:
         deadline = Deadline(self._settings)
-        with _translated(source):
-            # Try the existing store file, then a new file, then a store in memory. The server omits
-            # the objects that a store claims to have, so on the first try a missing object may be
-            # the store's fault.
-            with suppress(StoreBroken, Incomplete):
-                return self._open(self._stores.on_disk(source), source, revision, deadline)
-            with suppress(StoreBroken):
-                return self._open(self._stores.on_disk(source), source, revision, deadline)
-            return self._open(self._stores.in_memory(), source, revision, deadline)
+        with _translated(source, self._settings):
+            if source.type == LFS_TYPE:
+                return self._lfs.open(source, revision, deadline)
+            return with_store(self._stores, source, partial(self._open, source, revision, deadline))
 
     def _open(
-        self, store: GitStore, source: Source, revision: Revision, deadline: Deadline
+        self, source: Source, revision: Revision, deadline: Deadline, store: GitStore
     ) -> Tree:
         fetch = Fetch(store, self._remote(source, deadline), self._settings, deadline)
         try:
@@ -81,12 +89,6 @@ class GitBackend:
             raise RevisionNotFound(
                 f"{source} has no commit {revision.name}; check the id, and that it was pushed"
             ) from None
-        except TooLarge:
-            named = self._settings.named("max_git_object_bytes")
-            raise LimitExceeded(f"an object of {source} is over the limit {named}") from None
-        except Incomplete:
-            store.discard()
-            raise
         check_signature(source, revision.name, commit)
         return GitTree(store, commit.link("tree"), source, self._settings)
 
@@ -95,12 +97,15 @@ class GitBackend:
         scheme = origin[0] if origin and not source.url.lower().startswith("oci://") else ""
         if scheme in ("http", "https"):
             return HttpRemote(self._http, source, deadline)
-        if scheme == "ssh":
+        if scheme in SSH_SCHEMES:
             return self._ssh_client().remote(source, deadline)
         raise InvalidRequest(
             f"{str(source)!r} is not the URL of a Git server; use https://host/path, "
             "ssh://user@host/path or user@host:path"
         )
+
+    def _lfs_login(self, source: Source, deadline: Deadline) -> bytes | None:
+        return self._ssh_client().remote(source, deadline).lfs_login()
 
     def _ssh_client(self) -> "SshClient":
         # Imported late: paramiko is large, and many installations never use SSH.
@@ -112,11 +117,14 @@ class GitBackend:
 
 
 @contextmanager
-def _translated(source: Source) -> Iterator[None]:
+def _translated(source: Source, settings: Settings) -> Iterator[None]:
     try:
         yield
     except Malformed as error:
         raise SourceInvalid(f"{source} sent {error}; check the URL and the server") from error
+    except TooLarge:
+        named = settings.named("max_git_object_bytes")
+        raise LimitExceeded(f"a commit or tag of {source} is over the limit {named}") from None
     except Incomplete as error:
         raise SourceInvalid(f"{source} sent a pack that lacks objects; check the server") from error
     except Truncated as error:

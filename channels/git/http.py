@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 from cachetools import LRUCache
 from urllib3.util import parse_url
@@ -14,6 +15,7 @@ from channels.git.stream import Malformed, Refused, Stream, Truncated
 from channels.transport import Deadline, Http, Response, basic_auth
 from fetcher.backend import Source
 from fetcher.errors import SourceInvalid, SourceNotFound
+from fetcher.formats.urls import split
 from fetcher.models import Notice
 from fetcher.settings import Settings
 
@@ -82,7 +84,7 @@ class HttpRemote:
             yield protocol.read_pack(stream, endpoint.advertisement)
 
     def _discover(self, wanted: RefFilter) -> _Endpoint:
-        url = _url_under(self._source.url, "info/refs", "service=git-upload-pack")
+        url = url_under(self._source.url, "info/refs", "service=git-upload-pack")
         with self._request("GET", url, _VERSION_2) as response:
             stream = self._body(response, "advertisement")
             advertisement = protocol.read_advertisement(stream, wanted, self._settings)
@@ -118,7 +120,7 @@ class HttpRemote:
     def _request(
         self, method: str, url: str, headers: dict[str, str], body: bytes | None = None
     ) -> AbstractContextManager[Response]:
-        login = _authorization(self._source)
+        login = authorization(self._source)
         return self._client.http.request(
             self._source, method, url, self._deadline, _AGENT | headers, body, login
         )
@@ -126,27 +128,32 @@ class HttpRemote:
     def _body(self, response: Response, kind: str) -> Stream:
         response.raise_for_status()
         media_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
-        if media_type == f"{_MEDIA_TYPE}-{kind}":
-            return Stream(response.chunks(), self._settings)
         if media_type == "text/html":
             raise SourceInvalid(
                 f"{self._source} answered with a web page, perhaps a login page; "
                 "give the repository's clone URL, and credentials that the server accepts"
             )
-        raise SourceInvalid(
-            f"{self._source} does not speak Git's smart HTTP protocol; "
-            "give the repository's clone URL (plain file servers are not supported)"
-        )
+        # Like Git, it asks only the first response to prove its type.
+        if kind == "advertisement" and media_type != f"{_MEDIA_TYPE}-{kind}":
+            raise SourceInvalid(
+                f"{self._source} does not speak Git's smart HTTP protocol; "
+                "give the repository's clone URL (plain file servers are not supported)"
+            )
+        return Stream(response.chunks(), self._settings)
 
 
-def _authorization(source: Source) -> str | None:
-    user = source.credential("user", "username")
-    token = source.credential("accessToken", "password")
-    # Hosts that need only a token accept any user name with it.
-    return basic_auth(user or "git", token or "") if user or token else None
+def authorization(source: Source) -> str | None:
+    """The Authorization header for the source. The URL supplies what the Secret leaves out."""
+    if header := source.credential("authHeader"):
+        return header
+    url = split(source.url)
+    user = source.credential("user", "username") or unquote(url.username or "")
+    token = source.credential("accessToken", "password") or unquote(url.password or "")
+    # Most hosts that need only a token accept any user name with it.
+    return basic_auth(user or "git", token) if user or token else None
 
 
-def _url_under(url: str, path: str, parameter: str = "") -> str:
+def url_under(url: str, path: str, parameter: str = "") -> str:
     base, _, query = url.partition("#")[0].partition("?")
     query = "&".join(filter(None, [query, parameter]))
     return f"{base.rstrip('/')}/{path}{query and '?'}{query}"
@@ -157,4 +164,4 @@ def _upload_pack_beside(response: Response) -> str:
     if not path.endswith("/info/refs"):
         raise SourceInvalid(f"{response.shown} redirects to something that is not a Git repository")
     query = "&".join(part for part in query.split("&") if not part.startswith("service="))
-    return _url_under(f"{path.removesuffix('/info/refs')}?{query}", "git-upload-pack")
+    return url_under(f"{path.removesuffix('/info/refs')}?{query}", "git-upload-pack")

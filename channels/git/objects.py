@@ -14,6 +14,8 @@ from channels.git.stream import Malformed
 from fetcher.backend import Entry
 
 OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+TREE_GROWTH = 8
+"""A tree takes about this many times its size once it is parsed."""
 
 
 class ObjectKind(IntEnum):
@@ -25,14 +27,18 @@ class ObjectKind(IntEnum):
     tag = 4
 
 
+def new_hash(kind: ObjectKind, size: int, length: int) -> "hashlib._Hash":
+    """Begin an object's id: SHA-1 if `length` is 40 hex digits, and otherwise SHA-256."""
+    head = f"{kind.name} {size}\0".encode()
+    return hashlib.sha1(head) if length == 40 else hashlib.sha256(head)
+
+
 class GitObject(NamedTuple):
     kind: ObjectKind
     content: bytes
 
     def id(self, length: int) -> str:
-        """Compute the object's id: SHA-1 if `length` is 40 hex digits, and otherwise SHA-256."""
-        head = f"{self.kind.name} {len(self.content)}\0".encode()
-        digest = hashlib.sha1(head) if length == 40 else hashlib.sha256(head)
+        digest = new_hash(self.kind, len(self.content), length)
         digest.update(self.content)
         return digest.hexdigest()
 
@@ -54,6 +60,8 @@ class GitObject(NamedTuple):
         return ids[0]
 
     def entries(self, id_length: int) -> Iterator[tuple[str, Entry]]:
+        if self.kind != ObjectKind.tree:
+            raise Malformed("a folder whose object is not a tree")
         try:
             rows = list(parse_tree(self.content, id_length // 2))
         except ObjectFormatException as error:

@@ -7,29 +7,33 @@ are the likely bases, and rows go to the store in batches.
 
 The server is not trusted. Each object's id is computed from its bytes, and its declared size is
 checked against the limits before anything is inflated or any delta is applied. dulwich's pack
-reader has no such check, so only its `apply_delta` is used.
+reader has no such check, so only its `apply_delta` is used. An object that is over the limit of
+one object passes through in pieces (large.py), and only its id is stored.
 """
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 
 from cachetools import LRUCache
 from dulwich.errors import ApplyDeltaError
 from dulwich.pack import OFS_DELTA, REF_DELTA, apply_delta
 
+from channels.git.large import Base, Spool, apply_in_pieces
 from channels.git.objects import GitObject, ObjectKind
-from channels.git.store import GitStore, Row
+from channels.git.store import GitStore, Row, TooLarge
 from channels.git.stream import Malformed, Stream
 from channels.transport import Deadline
+from fetcher.errors import LimitExceeded
 from fetcher.settings import MIB, Settings
 
 _BATCH_BYTES = 4 * MIB
 _RECENT_BYTES = 8 * MIB
 # Roughly the bytes of memory that an object needs besides its content.
 _OVERHEAD = 256
-# A tree takes about this many times its size once it is parsed.
-_TREE_GROWTH = 8
+# This many compressed bytes inflate to 8 MiB at most.
+_PIECE_BYTES = 8192
 _MAX_NUMBER_BYTES = 10
 
 DeltaBase = int | str
@@ -46,6 +50,7 @@ class Unpacker:
     ) -> None:
         self._store, self._id_length = store, id_length
         self._settings, self._deadline = settings, deadline
+        self._limit, self._spool = settings.max_git_object_bytes, Spool(id_length, settings)
         self._ids: dict[int, str] = {}
         self._recent = LRUCache[str, GitObject](_RECENT_BYTES, _cost)
         self._waiting = defaultdict[DeltaBase, list[tuple[int, bytes]]](list)
@@ -56,8 +61,9 @@ class Unpacker:
         stream = Stream(chunks, self._settings)
         if stream.exactly(8) not in (b"PACK\0\0\0\2", b"PACK\0\0\0\3"):
             raise Malformed("a pack with no valid header")
-        for _ in range(int.from_bytes(stream.exactly(4))):
-            self._read_object(stream)
+        with closing(self._spool):
+            for _ in range(int.from_bytes(stream.exactly(4))):
+                self._read_object(stream)
         # Skip the pack's checksum: every object has been hashed already.
         stream.exactly(self._id_length // 2)
         stream.drain()
@@ -72,12 +78,18 @@ class Unpacker:
         self._check_limits(size)
         if kind in (OFS_DELTA, REF_DELTA):
             base = self._read_base(stream, kind, offset)
-            self._add_delta(offset, base, _inflate(stream, size)[0])
-        elif ObjectKind.commit <= kind <= ObjectKind.tag:
-            content, deflated = _inflate(stream, size)
-            self._add(offset, GitObject(ObjectKind(kind), content), deflated)
-        else:
+            if size > self._limit:
+                self._add_large_delta(offset, self._find(base), _inflate(stream, size))
+            else:
+                self._add_delta(offset, base, b"".join(_inflate(stream, size)))
+        elif not ObjectKind.commit <= kind <= ObjectKind.tag:
             raise Malformed("a pack with an object of an unknown type")
+        elif size > self._limit:
+            self._add_in_pieces(offset, ObjectKind(kind), size, _inflate(stream, size))
+        else:
+            sent: list[bytes] = []
+            content = b"".join(_inflate(stream, size, sent))
+            self._add(offset, GitObject(ObjectKind(kind), content), b"".join(sent))
         self._apply_waiting_deltas(offset)
 
     def _read_base(self, stream: Stream, kind: int, offset: int) -> DeltaBase:
@@ -91,20 +103,56 @@ class Unpacker:
     def _check_limits(self, size: int) -> None:
         self._deadline.check()
         self._unpacked_bytes += size + _OVERHEAD
-        self._settings.check("max_git_object_bytes", size, "an object in the Git pack")
-        self._settings.check("max_pack_bytes", self._unpacked_bytes, "the unpacked Git pack")
+        what = "the unpacked Git pack"
+        if size > self._limit:
+            what += f", with an object over {self._settings.named('max_git_object_bytes')},"
+        self._settings.check("max_pack_bytes", self._unpacked_bytes, what)
 
     def _add_delta(self, offset: int, base: DeltaBase, delta: bytes) -> None:
-        id = self._ids.get(base) if isinstance(base, int) else base
-        if id and (found := self._find(id)):
-            self._check_limits(_result_size(delta))
-            made = GitObject(found.kind, _apply(found.content, delta))
-            self._add(offset, made, zlib.compress(made.content, 1))
-        else:
+        found = self._find(base)
+        if found is None:
             self._waiting[base].append((offset, delta))
             self._waiting_bytes += len(delta)
             what = "the size of the deltas that come before their bases"
             self._settings.check("max_git_object_bytes", self._waiting_bytes, what)
+        elif isinstance(found, GitObject) and (size := _result_size(delta)) <= self._limit:
+            self._check_limits(size)
+            made = GitObject(found.kind, _apply(found.content, delta))
+            self._add(offset, made, zlib.compress(made.content, 1))
+        else:
+            self._add_large_delta(offset, found, [delta])
+
+    def _add_large_delta(
+        self, offset: int, base: GitObject | Base | None, delta: Iterable[bytes]
+    ) -> None:
+        """Apply a delta that is too large for memory, or whose base or result is."""
+        if base is None:
+            named = self._settings.named("max_git_object_bytes")
+            raise LimitExceeded(f"a delta that comes before its base is over the limit {named}")
+        if isinstance(base, GitObject):
+            content = base.content
+            base = Base(base.kind, len(content), lambda at, count: content[at : at + count])
+        size, pieces = apply_in_pieces(base, Stream(delta, self._settings))
+        self._check_limits(size)
+        self._add_in_pieces(offset, base.kind, size, pieces)
+
+    def _add_in_pieces(
+        self, offset: int, kind: ObjectKind, size: int, pieces: Iterable[bytes]
+    ) -> None:
+        pieces = self._in_time(pieces)
+        if size > self._limit:
+            id = self._ids[offset] = self._spool.add(kind, size, pieces)
+            self._keep(Row.omitted(id, kind, size))
+            return
+        content = bytearray()
+        for piece in pieces:
+            content += piece
+        self._add(offset, GitObject(kind, bytes(content)), zlib.compress(content, 1))
+
+    def _in_time(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        for piece in pieces:
+            self._deadline.check()
+            yield piece
 
     def _apply_waiting_deltas(self, offset: int) -> None:
         """Apply the deltas whose base is the object at `offset`, then those based on them."""
@@ -117,21 +165,28 @@ class Unpacker:
                     self._add_delta(place, id, delta)
                     arrived.append(place)
 
-    def _find(self, id: str) -> GitObject | None:
-        if id in self._recent:
-            return self._recent[id]
+    def _find(self, base: DeltaBase) -> GitObject | Base | None:
+        id = self._ids.get(base) if isinstance(base, int) else base
+        if id is None:
+            return None
+        if found := self._recent.get(id) or self._spool.objects.get(id):
+            return found
         self._flush()
-        return self._store.get(id, self._settings.max_git_object_bytes)
+        try:
+            return self._store.get(id, self._limit)
+        except TooLarge:
+            # An earlier fetch left this base out. A fetch into a new store will bring it along.
+            raise Incomplete from None
 
     def _add(self, offset: int, made: GitObject, deflated: bytes) -> None:
-        size = len(made.content)
-        if made.kind == ObjectKind.tree:
-            self._settings.check("max_git_object_bytes", size * _TREE_GROWTH, "a folder's listing")
         id = self._ids[offset] = made.id(self._id_length)
         if _cost(made) <= _RECENT_BYTES:
             self._recent[id] = made
-        self._batch.append(Row(id, made.kind.value, size, deflated))
-        self._batch_bytes += len(deflated) + _OVERHEAD
+        self._keep(Row(id, made.kind.value, len(made.content), deflated))
+
+    def _keep(self, row: Row) -> None:
+        self._batch.append(row)
+        self._batch_bytes += len(row.deflated) + _OVERHEAD
         if self._batch_bytes > _BATCH_BYTES:
             self._flush()
 
@@ -176,19 +231,21 @@ def _apply(base: bytes, delta: bytes) -> bytes:
         raise Malformed("a pack with a damaged delta") from error
 
 
-def _inflate(stream: Stream, size: int) -> tuple[bytes, bytes]:
-    """Read one object of `size` bytes. Return its content, and its compressed bytes as sent."""
-    inflater, content, deflated = zlib.decompressobj(), [], []
+def _inflate(stream: Stream, size: int, sent: list[bytes] | None = None) -> Iterator[bytes]:
+    """Yield one object of `size` bytes in pieces, and add its compressed bytes to `sent`."""
+    inflater = zlib.decompressobj()
     missing, end = size, stream.position + 2 * size + 1024
-    while not inflater.eof and missing >= 0 and stream.position < end:
-        piece = stream.take(size + 64)
+    while not inflater.eof and stream.position < end:
+        piece = stream.take(min(size + 64, _PIECE_BYTES))
         try:
-            content.append(inflater.decompress(piece, missing + 1))
+            content = inflater.decompress(piece, missing + 1)
         except zlib.error as error:
             raise Malformed("a pack with a damaged object") from error
-        missing -= len(content[-1])
+        if (missing := missing - len(content)) < 0:
+            break
         stream.put_back(len(inflater.unused_data))
-        deflated.append(piece[: len(piece) - len(inflater.unused_data)])
+        if sent is not None:
+            sent.append(piece[: len(piece) - len(inflater.unused_data)])
+        yield content
     if missing or not inflater.eof:
         raise Malformed("a pack with an object that is not of its stated size")
-    return b"".join(content), b"".join(deflated)

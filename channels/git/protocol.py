@@ -3,8 +3,8 @@
 The server speaks first, with an advertisement of its capabilities. In version 0 the advertisement
 also lists every ref. In version 2 the client asks for the refs that it needs with `ls-refs`. A
 fetch is one request, with the wants, the haves and `done`; there are no rounds of negotiation. The
-pack comes back in side-band packets. http.py and ssh.py carry these messages, and each implements
-`Remote`.
+pack comes back in side-band packets, if the server has them. http.py and ssh.py carry these
+messages, and each implements `Remote`.
 
 dulwich's clients are not used, because they list the refs again before each fetch and ask for the
 capabilities before each listing. Over HTTP, with the capabilities cached, a look-up and a fetch
@@ -25,8 +25,11 @@ from channels.git.stream import Malformed, Refused, Stream, Truncated
 from fetcher.models import Notice
 from fetcher.settings import Settings
 
+SSH_SCHEMES = ("ssh", "git+ssh", "ssh+git")
 _FLUSH, _DELIMITER = b"0000", b"0001"
 _PACK_DATA, _PROGRESS, _FATAL = b"\1", b"\2", b"\3"
+_BANDS = ("side-band-64k", "side-band")
+_BARE_PACK = b"PACK"
 _AGENT = "agent=channel-fetcher"
 _SHA256 = "object-format=sha256"
 _ID_LENGTHS = {False: 40, True: 64}
@@ -63,6 +66,8 @@ class PackRequest:
     haves: Sequence[str]
     shallow: bool
     """True if no history is wanted, and the store has the `haves` without their history."""
+    filter: str = ""
+    """What the server must leave out, such as `tree:0`."""
 
 
 @dataclass(frozen=True)
@@ -115,44 +120,50 @@ def pack_request(advertisement: Advertisement, wanted: PackRequest) -> bytes:
         raise NoSuchObject
     if wanted.shallow and not advertisement.offered("shallow"):
         raise Refused
+    if wanted.filter and not advertisement.offered("filter"):
+        raise Refused
     held = [have for have in wanted.haves if len(have) == len(wanted.wants[0])]
     wants = [f"want {want}" for want in wanted.wants]
     depth = [*(f"shallow {have}" for have in held), "deepen 1"] if wanted.shallow else []
+    filters = [f"filter {wanted.filter}"] if wanted.filter else []
     haves = [*(f"have {have}" for have in held), "done"]
     options = ("thin-pack", "ofs-delta", "no-progress")
     if advertisement.refs is None:
-        return _command(advertisement, "fetch", [*options, *wants, *depth, *haves])
-    bands = advertisement.offered("side-band-64k", "side-band")
-    if not bands:
-        raise Malformed("capabilities without side-band")
+        return _command(advertisement, "fetch", [*options, *wants, *depth, *filters, *haves])
     # Azure DevOps refuses a client that does not ask for multi_ack_detailed.
     asked = advertisement.offered(*options, "shallow", "multi_ack_detailed", _SHA256)
-    wants[0] = " ".join([wants[0], bands[0], *asked])
-    return _packets([*wants, *depth]) + _FLUSH + _packets(haves)
+    asked += advertisement.offered(*_BANDS)[:1] + (["filter"] if filters else [])
+    wants[0] = " ".join([wants[0], *asked])
+    return _packets([*wants, *depth, *filters]) + _FLUSH + _packets(haves)
 
 
 def read_pack(stream: Stream, advertisement: Advertisement) -> Iterator[bytes]:
     """Yield the pack's bytes, skipping the acknowledgements before them and progress messages."""
-    for packet in chain([_first_band(stream, advertisement)], stream.section()):
+    first = _first_of_pack(stream, advertisement)
+    if first == _BARE_PACK:
+        yield from chain([first], stream.rest())
+        return
+    for packet in chain([first], stream.section()):
         if packet.startswith(_PACK_DATA):
             yield packet[1:]
         elif not packet.startswith(_PROGRESS):
             raise Truncated
 
 
-def _first_band(stream: Stream, advertisement: Advertisement) -> bytes:
-    """Skip to the first side-band packet, and return it."""
+def _first_of_pack(stream: Stream, advertisement: Advertisement) -> bytes:
+    """Skip to the first side-band packet, or to the start of a pack that comes without them."""
     if stream.at_end():  # Git before 2.22 refuses by closing the connection.
         raise Refused
     try:
-        while not (packet := stream.packet() or b"").startswith((_PACK_DATA, _PROGRESS, _FATAL)):
-            pass
+        while (head := stream.exactly(4)) != _BARE_PACK:
+            if (packet := stream.packet(head) or b"").startswith((_PACK_DATA, _PROGRESS, _FATAL)):
+                return packet
     except Refused as refusal:
         by_id = advertisement.refs is None or advertisement.offered("allow-reachable-sha1-in-want")
         if by_id and b"not our ref" in refusal.server_text:
             raise NoSuchObject from None
         raise
-    return packet
+    return head
 
 
 def _lines(stream: Stream) -> Iterator[str]:

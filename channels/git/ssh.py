@@ -5,6 +5,8 @@ its key was revoked.
 """
 
 import logging
+import re
+import shlex
 import socket
 import threading
 from collections.abc import Iterator
@@ -37,6 +39,8 @@ from fetcher.settings import Settings
 
 _CHUNK_BYTES = 1 << 16
 _KEPT_KEYS = 256
+_NO_SUCH_COMMAND = 127
+_NO_LFS_COMMAND = re.compile(rb"git-lfs-authenticate.*not found")
 
 
 @dataclass(frozen=True)
@@ -114,17 +118,37 @@ class SshRemote:
             yield protocol.read_pack(stream, advertisement)
             _end_session(channel)
 
+    def lfs_login(self) -> bytes | None:
+        """What `git-lfs-authenticate` prints, or None if the server has no such command."""
+        command = f"git-lfs-authenticate {shlex.quote(self._address.path)} download"
+        with self._run(command) as (channel, stream):
+            printed = bytearray()
+            try:
+                for piece in stream.rest():
+                    printed += piece
+                    self._settings.check("max_file_bytes", len(printed), "the Git LFS login")
+            except Refused as refusal:
+                unknown = _NO_LFS_COMMAND.search(refusal.server_text)
+                if unknown or channel.recv_exit_status() == _NO_SUCH_COMMAND:
+                    return None
+                raise
+            return bytes(printed)
+
     @contextmanager
     def _upload_pack(self, wanted: RefFilter) -> Iterator[tuple[Channel, Stream, Advertisement]]:
+        with self._run(self._address.command) as (channel, stream):
+            yield channel, stream, protocol.read_advertisement(stream, wanted, self._settings)
+
+    @contextmanager
+    def _run(self, command: str) -> Iterator[tuple[Channel, Stream]]:
         with self._transport() as transport:
             with _translating_parse_errors():
                 channel = transport.open_session(timeout=self._deadline.remaining())
             channel.set_environment_variable("GIT_PROTOCOL", "version=2")
             # A command that fails at once may close the channel before its start is confirmed.
             with suppress(SSHException):
-                channel.exec_command(self._address.command)
-            stream = Stream(_output(channel), self._settings)
-            yield channel, stream, protocol.read_advertisement(stream, wanted, self._settings)
+                channel.exec_command(command)
+            yield channel, Stream(_output(channel), self._settings)
 
     @contextmanager
     def _transport(self) -> Iterator[Transport]:
@@ -197,9 +221,10 @@ def _output(channel: Channel) -> Iterator[bytes]:
     stderr = channel.recv_stderr(_CHUNK_BYTES)
     # No exit status, or that of a signal, means a lost connection or a killed process, and not a
     # refusal.
-    if 0 < channel.recv_exit_status() <= 128:
+    if not 0 <= (status := channel.recv_exit_status()) <= 128:
+        raise Truncated
+    if status:
         raise Refused(stderr)
-    raise Truncated
 
 
 def _end_session(channel: Channel) -> None:

@@ -6,7 +6,8 @@ one unlink, and a tree that has it open can go on reading.
 
 There are three tables. `objects` has the compressed objects by id. `whole_trees` lists the trees
 whose files and subtrees are all present. `tips` lists the commits that were fetched, which the next
-fetch offers to the server as haves.
+fetch offers to the server as haves. An object that is too large to keep has a row with a note in
+place of its content.
 
 The store is only a cache, so it is neither synced nor journalled on disk, and a crash may corrupt
 it. Every object is therefore checked against its id when it is read. On any sign of damage the file
@@ -28,6 +29,7 @@ from fetcher.cache.disk import DiskCache
 
 _BUSY_SECONDS = 10
 _IDS_PER_QUERY = 500
+_NOTE_BYTES = 100
 _PAGE_CACHE_KIB = 256
 _SETUP = f"""
 PRAGMA journal_mode = MEMORY;
@@ -54,6 +56,16 @@ class Row(NamedTuple):
     kind: int
     size: int
     deflated: bytes
+
+    @classmethod
+    def omitted(cls, id: str, kind: ObjectKind, size: int) -> "Row":
+        """The row of an object that is not kept, because it has at least `size` bytes."""
+        return cls(id, kind.value, size, zlib.compress(_omission(id, size)))
+
+
+def _omission(id: str, size: int) -> bytes:
+    """The note repeats the id and the size, so that a damaged row cannot pass for one."""
+    return f"omitted {id} {size}".encode()
 
 
 class GitStore:
@@ -94,9 +106,10 @@ class GitStore:
                 row = self._db.execute(query, [id]).fetchone()
             if row is None:
                 return None
-            content = zlib.decompressobj().decompress(row[2], limit + 1)
-            if min(row[1], len(content)) > limit:
+            content = zlib.decompressobj().decompress(row[2], max(limit, _NOTE_BYTES) + 1)
+            if row[1] > limit and (len(content) > limit or content == _omission(id, row[1])):
                 raise TooLarge
+            # If the limit was raised, a note fails the check below, and the object is fetched.
             found = GitObject(ObjectKind(row[0]), content)
             if found.id(len(id)) != id:
                 raise ValueError("an object differs from its id")
@@ -165,19 +178,20 @@ class GitStores:
     def __init__(self, disk: DiskCache) -> None:
         self._disk = disk
         self._lock = threading.Lock()
-        self._open = weakref.WeakValueDictionary[str, GitStore]()
+        self._open = weakref.WeakValueDictionary[tuple[str, str], GitStore]()
         self._undeletable: set[Path] = set()
 
-    def on_disk(self, source: Source) -> GitStore:
+    def on_disk(self, source: Source, kind: str) -> GitStore:
+        """`kind` tells a source's stores apart, and begins the file's name."""
         with self._lock:
-            store = self._open.get(source.identity)
+            store = self._open.get((kind, source.identity))
         if store is None or not store.is_current():
-            path = self._disk.path("git", source.identity)
+            path = self._disk.path(kind, source.identity)
             if path in self._undeletable and not _remove(path, self._undeletable):
                 raise StoreBroken
             store = GitStore(self._disk, path, self._undeletable)
             with self._lock:
-                self._open[source.identity] = store
+                self._open[kind, source.identity] = store
         store.report_use()
         return store
 

@@ -61,14 +61,18 @@ class Stream:
             content += self.take(count - len(content))
         return content
 
+    def rest(self) -> Iterator[bytes]:
+        while not self.at_end():
+            yield self.take(len(self._chunk))
+
     def drain(self) -> None:
         """Read to the end, which lets an HTTP connection be used again."""
         while not self.at_end():
             self._at = len(self._chunk)
 
-    def packet(self) -> bytes | None:
-        """Read the next pkt-line. Return None for one that ends a section, such as a flush."""
-        head = self.exactly(4)
+    def packet(self, head: bytes = b"") -> bytes | None:
+        """Read the next pkt-line, or the rest of it after `head`. None if it ends a section."""
+        head = head or self.exactly(4)
         if not _LENGTH.fullmatch(head):
             raise Malformed("text that is not Git's protocol")
         length = int(head, 16)

@@ -4,15 +4,18 @@ import io
 import re
 from collections.abc import Mapping
 
-from dulwich.config import ConfigFile, parse_submodules
+from dulwich.config import ConfigFile
 
-from channels.git.objects import GitObject
+from channels.git.objects import TREE_GROWTH, GitObject
 from channels.git.store import GitStore, StoreBroken, TooLarge
+from channels.git.stream import Malformed
 from fetcher.backend import CacheDamaged, Entry, Source
-from fetcher.errors import InvalidManifest, LimitExceeded
+from fetcher.errors import InvalidManifest, LimitExceeded, SourceInvalid
 from fetcher.settings import Settings
 
 _ENTRY_BYTES = 250
+# No object has this digest. It marks a name that a folder gives to two different entries.
+_AMBIGUOUS = "ambiguous"
 _SERVER = re.compile(r"^([^/]*://[^/]*/?|[^/]*:/?|)")
 
 
@@ -31,14 +34,7 @@ class GitTree:
 
     def list(self, folder: str) -> Mapping[str, Entry]:
         if folder not in self._listings:
-            id = self._entry(folder).digest if folder else self._root
-            entries = [*self._load(id, "max_git_object_bytes", folder or ".").entries(len(id))]
-            listing = dict(entries)
-            if len(listing) < len(entries):
-                raise InvalidManifest(
-                    f"{folder or '.'} has two entries with the same name; remove one"
-                )
-            self._listings[folder] = listing
+            listing = self._listings[folder] = self._parse(folder)
             self._entries += len(listing)
         return self._listings[folder]
 
@@ -46,18 +42,36 @@ class GitTree:
         entry = self._entry(path)
         if entry.kind == "submodule":
             return self._submodule_url(path).encode()
-        return self._load(entry.digest, "max_file_bytes", path).content
+        if entry.digest == _AMBIGUOUS:
+            raise InvalidManifest(f"the commit has two entries named {path}; remove one")
+        smaller = self._settings.max_file_bytes <= self._settings.max_git_object_bytes
+        limit = "max_file_bytes" if smaller else "max_git_object_bytes"
+        return self._load(entry.digest, limit, f"the size of {path}").content
+
+    def _parse(self, folder: str) -> dict[str, Entry]:
+        id, shown = self._entry(folder).digest if folder else self._root, folder or "."
+        tree = self._load(id, "max_git_object_bytes", f"the listing of {shown}", TREE_GROWTH)
+        listing: dict[str, Entry] = {}
+        try:
+            for name, entry in tree.entries(len(id)):
+                if (first := listing.setdefault(name, entry)) != entry:
+                    # Either could be a folder of manifests. As a link, it fails any walk as well.
+                    both_files = first.kind == entry.kind == "file"
+                    listing[name] = Entry("file" if both_files else "link", _AMBIGUOUS)
+        except Malformed as error:
+            raise SourceInvalid(f"{self._source} sent {error} for {shown}") from error
+        return listing
 
     def _entry(self, path: str) -> Entry:
         folder, _, name = path.rpartition("/")
         return self.list(folder)[name]
 
-    def _load(self, id: str, limit: str, path: str) -> GitObject:
+    def _load(self, id: str, limit: str, what: str, growth: int = 1) -> GitObject:
         try:
-            found = self._store.get(id, getattr(self._settings, limit))
+            found = self._store.get(id, getattr(self._settings, limit) // growth)
         except TooLarge:
             named = self._settings.named(limit)
-            raise LimitExceeded(f"the size of {path} is over the limit {named}") from None
+            raise LimitExceeded(f"{what} is over the limit {named}") from None
         except StoreBroken as error:
             raise CacheDamaged from error
         if found is None:
@@ -69,12 +83,16 @@ class GitTree:
         listed = self.list("").get(".gitmodules")
         text = self.read(".gitmodules") if listed and listed.kind == "file" else b""
         try:
-            modules = parse_submodules(
-                ConfigFile.from_file(io.BytesIO(text), expand_includes=False)
-            )
-            urls = {place.rstrip(b"/"): url for place, url, _ in modules}
+            config = ConfigFile.from_file(io.BytesIO(text), expand_includes=False)
         except (ValueError, IndexError):
             raise InvalidManifest(".gitmodules is not a valid Git configuration file") from None
+        # dulwich's own `parse_submodules` misses `[Submodule]`, whereas Git ignores the case.
+        modules = (config[name] for name in config.sections() if name[0].lower() == b"submodule")
+        urls = {
+            place.rstrip(b"/"): module.get(b"url")
+            for module in modules
+            if (place := module.get(b"path")) and module.get(b"url")
+        }
         url = urls.get(path.encode(errors="surrogateescape"))
         if not url:
             raise InvalidManifest(

@@ -33,6 +33,7 @@ Value = TypeVar("Value")
 class Backends:
     def __init__(self, context: Context, metrics: Metrics) -> None:
         self._context, self._settings, self._metrics = context, context.settings, metrics
+        self.disk = context.disk
         self._entries = {
             entry.name.lower(): entry for entry in entry_points(group=ENTRY_POINT_GROUP)
         }
@@ -51,11 +52,13 @@ class Backends:
 
     def load(self, type: str) -> Backend:
         """The backend of this channel type. The first call imports it, and so blocks."""
-        if type not in self._backends:
+        entry = self._entries[type]
+        # Types that name the same class share one instance.
+        if entry.value not in self._backends:
             with self._loading:
-                if type not in self._backends:
-                    self._backends[type] = self._entries[type].load()(self._context)
-        return self._backends[type]
+                if entry.value not in self._backends:
+                    self._backends[entry.value] = entry.load()(self._context)
+        return self._backends[entry.value]
 
     def call_limit(self, source: Source) -> asyncio.Semaphore:
         """The semaphore to hold around `call`.

@@ -137,6 +137,8 @@ class PinCache:
         key = source.identity, selector
         if (state := self._states.get(key)) is None:
             self._states.put(key, state := PinState(source, selector))
+        # Equal selectors of an LFS server name different objects, and an old one may be gone.
+        state.selector = selector
         return state
 
     def fresh(self, state: PinState, oldest: int) -> Pin | None:

@@ -1,8 +1,9 @@
 """Reads a revision's files for discovery and the renderers, and records each read in a read set.
 
 A `TrackedReader` is their only way to a tree. It follows links and submodules without leaving the
-source, and enforces the limits on size and number. Since every read passes through it, the read set
-lists all that a result depends on, and no user has to declare which paths an app uses.
+source, and enforces the limits on size and number. It replaces a Git LFS pointer with its content.
+Since every read passes through it, the read set lists all that a result depends on, and no user has
+to declare which paths an app uses.
 
 The read set keeps no content. For a file or a listed folder it has the tree's digest. For a path
 that was only probed it has the kind, or the fact that nothing was there, because adding a
@@ -11,13 +12,20 @@ for every path, the same reads would happen and find the same, so the cached res
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
+from urllib.parse import unquote
+
+from pydantic import SecretStr
 
 from fetcher.backend import Entry, Selector, Source
-from fetcher.errors import InvalidManifest, PathNotFound
+from fetcher.errors import FetcherError, InvalidManifest, PathNotFound
 from fetcher.formats.paths import join
+from fetcher.formats.urls import split
 from fetcher.settings import Settings
+from fetcher.sources.lfs import LfsReads
+from fetcher.sources.lfs_files import LFS_CONFIG, LfsSelector, lfs_server, parse_pointer
 from fetcher.sources.trees import OpenTree
 
 _MAX_LINKS = 40
@@ -95,6 +103,7 @@ class TrackedReader:
     """Reads one source at one revision. Paths are from its root, which is ``""``."""
 
     source: Source
+    selector: Selector
     tree: OpenTree
     settings: Settings
     open_other: Callable[[Source, Selector], "TrackedReader"]
@@ -109,7 +118,7 @@ class TrackedReader:
 
         It raises the source's error if that cannot be opened.
         """
-        return self.open_other(self.source.towards(type, url), selector)
+        return self.open_other(_with_url_user(self.source).towards(type, url), selector)
 
     def kind(self, path: str) -> Literal["file", "folder"] | None:
         place = self._find(path)
@@ -130,20 +139,45 @@ class TrackedReader:
         return dict(sorted(listing.items()))
 
     def read(self, path: str) -> bytes:
-        content = self.stored(path)
-        if is_lfs_pointer(content):
-            raise InvalidManifest(
-                f"{path} is a Git LFS pointer, and LFS content is not fetched; "
-                "commit the file itself, or list it in an ignore file"
-            )
-        return content
+        """A file's content. For one that is kept in Git LFS, that is what its pointer names."""
+        place = self._require(path, "file")
+        content = self._stored_at(place, path)
+        if not is_lfs_pointer(content):
+            return content
+        try:
+            return place.reader._from_lfs(content)
+        except FetcherError as error:
+            detail = f"{path} is a Git LFS pointer, and {error.detail}"
+            raise type(error)(detail, retry_after=error.retry_after) from None
 
     def stored(self, path: str) -> bytes:
         """A file as the source stores it. For one that is kept in Git LFS, that is its pointer."""
-        place = self._require(path, "file")
+        return self._stored_at(self._require(path, "file"), path)
+
+    def _stored_at(self, place: "_Place", path: str) -> bytes:
         content = place.reader._content(place.path)
         self.settings.check("max_file_bytes", len(content), f"the size of {path}")
         return content
+
+    def _from_lfs(self, text: bytes) -> bytes:
+        if self.source.type != "git":
+            raise InvalidManifest(
+                f"{self.source} is not a Git repository, so it has no LFS server; "
+                "publish the file itself"
+            )
+        pointer = parse_pointer(text)
+        self.settings.check("max_file_bytes", pointer.size, "the size of its content")
+        if pointer.is_empty:
+            return b""
+        selector = LfsSelector(digest=pointer.name, owner=(self.source.identity, self.selector))
+        # Opening the server pins it, so content from the cache needs the same access as a download.
+        self.open_other(self._lfs_server, selector)
+        return LfsReads.current().read(self._lfs_server, selector, pointer)
+
+    @cached_property
+    def _lfs_server(self) -> Source:
+        config = self.stored(LFS_CONFIG) if self.kind(LFS_CONFIG) == "file" else b""
+        return lfs_server(_with_url_user(self.source), config)
 
     def _record(self, path: str, content: bool) -> str | None:
         return self.read_set.record(self.tree, path, content)
@@ -185,6 +219,17 @@ class TrackedReader:
                     "remove it, or list it in an ignore file"
                 )
         return trail[-1]
+
+
+def _with_url_user(source: Source) -> Source:
+    """Add the user in a Git URL to a token that has none, so that remote inputs inherit both."""
+    if source.type != "git" or not source.credential("accessToken", "password"):
+        return source
+    url = split(source.url)
+    if source.credential("user", "username") or not (url.username and url.scheme[:4] == "http"):
+        return source
+    user = SecretStr(unquote(url.username))
+    return replace(source, credentials={**source.credentials, "user": user})
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,21 +8,25 @@ access as a fetch.
 Readers work on threads, and a thread never waits for the network. When a reader reaches a source
 that is not open yet, it raises `NotOpenYet`. The session then fetches that source on the event
 loop, and runs the work again from its start. If that fetch failed, the reader raises the error at
-the same place, so work that can do without the source may catch it.
+the same place, so work that can do without the source may catch it. Git LFS objects are
+fetched in the same way, many at a time (lfs.py).
 
 A session decides nothing about outages. It is told which look-ups have already failed and whether
 it may fall back on last good pins, and afterwards it reports what it saw.
 """
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, TypeVar
 
-from fetcher.backend import RevisionGone, Selector, Source
+from fetcher.backend import MemoryTree, RevisionGone, Selector, Source, Tree
 from fetcher.errors import FetcherError, TransientError
 from fetcher.metrics import Trace
 from fetcher.settings import Settings
+from fetcher.sources.lfs import LfsReads, ObjectsMissing
+from fetcher.sources.lfs_files import LfsSelector, Pointer
 from fetcher.sources.pins import Pin, PinCache, PinKey, PinState
 from fetcher.sources.reader import NotOpenYet, ReadSet, TrackedReader
 from fetcher.sources.trees import OpenTree, TreeCache
@@ -86,7 +90,7 @@ class SourceSession:
         self.trace, self.admit = trace, admit
         self._pins, self._trees, self._threads, self._settings = pins, trees, threads, settings
         self._freshness, self._allow_stale = freshness, allow_stale
-        self._failures = dict(failures)
+        self._earlier_failures, self._failures = failures, dict(failures)
         self._pinned: dict[PinKey, Pinned] = {}
         self._readers: dict[PinKey, TrackedReader] = {}
         self._unopened: dict[PinKey, FetcherError] = {}
@@ -97,7 +101,7 @@ class SourceSession:
         key = source.identity, selector
         if (pinned := self._pinned.get(key)) is None:
             state = self._pins.state(source, selector)
-            if failure := self._failures.get(key):
+            if failure := self._failures.get(_blamed(key)):
                 pin = self._last_good(state, failure)
             else:
                 fresh = self._pins.fresh(state, self._freshness.oldest)
@@ -110,7 +114,7 @@ class SourceSession:
         key = source.identity, selector
         if key not in self._readers:
             tree = await self.tree(source, selector)
-            reader = TrackedReader(source, tree, self._settings, self._open_reader)
+            reader = TrackedReader(source, selector, tree, self._settings, self._open_reader)
             self._readers.setdefault(key, reader)
         return self._readers[key]
 
@@ -119,33 +123,22 @@ class SourceSession:
         key, revision = (source.identity, selector), (await self.pin(source, selector)).revision
         if tree := self._trees.cached(source, revision):
             return tree
-        if failure := self._failures.get(key):
-            raise copy.copy(failure)
-        self.admit()
-        state = self._pinned[key].state
-        try:
-            with self.trace.stage("open", even_if_it_fails=True):
-                return await self._trees.open(source, revision)
-        except RevisionGone:
-            self._pins.mark_gone(state)
-            raise
-        except FetcherError as error:
-            self._failures[key] = copy.copy(error)
-            self._pins.mark_failed(state, error)
-            raise
+        if isinstance(selector, LfsSelector):
+            return OpenTree(revision, MemoryTree({}))  # Its objects are fetched as they are read.
+        return await self._fetch(key, partial(self._trees.open, source, revision))
 
     async def run(self, work: Callable[..., Value], *arguments: object) -> Value:
-        """Run work on a thread. It starts over after each further source that it has to open."""
+        """Run work on a thread. It starts over after each fetch that it turns out to need."""
         self.admit()
+        lfs = LfsReads(self._trees.lfs, self._settings)
         while True:
             try:
-                return await self._threads.run(work, *arguments)
+                return await self._threads.run(lfs.run, partial(work, *arguments))
             except NotOpenYet as needed:
-                source, selector = needed.source, needed.selector
-            try:
-                await self.open(source, selector)
-            except FetcherError as error:
-                self._unopened[source.identity, selector] = error
+                step = partial(self._open_for_work, needed.source, needed.selector)
+            except ObjectsMissing:
+                step = partial(lfs.fetch_missing, self._fetch_objects)
+            await step()
 
     def inputs(self) -> tuple[Input, ...]:
         """What was read so far. Each source comes after the one whose content names it."""
@@ -160,8 +153,11 @@ class SourceSession:
     def forget_unopened(self) -> None:
         """Drop the sources that the work did without, so that the answer does not report them."""
         for key in self._unopened:
-            self._failures.pop(key, None)
-            self._pinned.pop(key, None)
+            # An LFS server's failure is kept under its repository, which may be down itself.
+            if _blamed(key) == key or _blamed(key) not in self._earlier_failures:
+                self._failures.pop(_blamed(key), None)
+            if key not in self._readers:
+                self._pinned.pop(key, None)
 
     def unpin_remote_inputs(self) -> None:
         """Keep only the channel's own pin. A new result may need other sources than the last."""
@@ -184,6 +180,39 @@ class SourceSession:
             return reader
         raise copy.copy(self._unopened.get(key)) or NotOpenYet(source, selector)
 
+    async def _open_for_work(self, source: Source, selector: Selector) -> None:
+        try:
+            await self.open(source, selector)
+        except FetcherError as error:
+            self._unopened[source.identity, selector] = error
+
+    async def _fetch_objects(
+        self, server: Source, selector: Selector, pointers: Sequence[Pointer]
+    ) -> Tree:
+        key = server.identity, selector
+        try:
+            return await self._fetch(key, partial(self._trees.lfs.download, server, pointers))
+        except FetcherError as error:
+            self._unopened[key] = copy.copy(error)
+            raise
+
+    async def _fetch(self, key: PinKey, fetch: Callable[[], Awaitable[Value]]) -> Value:
+        """Fetch from a source that is pinned, unless it has failed already in this request."""
+        if failure := self._failures.get(_blamed(key)):
+            raise copy.copy(failure)
+        self.admit()
+        state = self._pinned[key].state
+        try:
+            with self.trace.stage("open", even_if_it_fails=True):
+                return await fetch()
+        except RevisionGone:
+            self._pins.mark_gone(state)
+            raise
+        except FetcherError as error:
+            self._failures[_blamed(key)] = copy.copy(error)
+            self._pins.mark_failed(state, error)
+            raise
+
     async def _look_up(self, key: PinKey, state: PinState) -> Pin:
         self.admit()
         if self.trace.cache == "hit":
@@ -195,7 +224,7 @@ class SourceSession:
                     raise copy.copy(outage)
                 return await self._pins.look_up(state, oldest)
         except FetcherError as error:
-            self._failures[key] = copy.copy(error)
+            self._failures[_blamed(key)] = copy.copy(error)
             raise
 
     def _last_good(self, state: PinState, failure: FetcherError) -> Pin:
@@ -206,3 +235,12 @@ class SourceSession:
             raise copy.copy(failure)
         self._stale = True
         return pin
+
+
+def _blamed(key: PinKey) -> PinKey:
+    """Whose failure it is when this source fails.
+
+    An LFS server is a part of its repository. While it is down, a new commit may name objects that
+    cannot be had, so the secondary channel or the repository's last good pin has to stand in.
+    """
+    return key[1].owner if isinstance(key[1], LfsSelector) else key

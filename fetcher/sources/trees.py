@@ -12,6 +12,7 @@ from fetcher.cache.singleflight import SingleFlight
 from fetcher.formats.paths import join
 from fetcher.metrics import Metrics
 from fetcher.sources.backends import Backends
+from fetcher.sources.lfs import LfsCache
 
 # Each tree is charged this much for its cached listings. That also bounds the number of trees, and
 # so the number of files that they hold open.
@@ -57,6 +58,7 @@ class TreeCache:
             max_bytes, lambda tree: tree.size
         )
         self._fetches: SingleFlight[OpenTree] = SingleFlight()
+        self.lfs = LfsCache(backends)
 
     def cached(self, source: Source, revision: Revision) -> OpenTree | None:
         tree = self._trees.get((source.identity, revision.key))

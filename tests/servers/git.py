@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from dulwich.object_store import DiskObjectStore, commit_tree_changes
-from dulwich.objects import Blob, Commit, Tag, Tree
+from dulwich.objects import Blob, Commit, ShaFile, Tag, Tree
 from dulwich.protocol import pkt_line
 from dulwich.refs import DiskRefsContainer
 
@@ -100,6 +100,11 @@ class Repository:
         self.set_ref(f"refs/tags/{name}", sha)
         return sha
 
+    def allow_filters(self):
+        """Let clients ask for packs without some objects, as the large hosts do."""
+        with open(self.path / "config", "a") as config:
+            config.write("[uploadpack]\nallowFilter = true\n")
+
     def request(self, **options):
         return request("Git", self.url, **options)
 
@@ -126,6 +131,20 @@ class Repository:
             for path, url in self._submodules.items()
         )
         return {".gitmodules": "".join(sections)} if added else {}
+
+
+def raw_tree(repository, *rows):
+    """Add a tree of any rows, each a `mode name` and an id."""
+    content = b"".join(head + b"\0" + bytes.fromhex(id) for head, id in rows)
+    return repository.add(ShaFile.from_raw_string(Tree.type_num, content))
+
+
+def git(folder, *arguments):
+    """What real git prints in this folder. It must succeed."""
+    command = [programs.git(), "-C", folder, *arguments]
+    done = subprocess.run(command, env=ISOLATED, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
 
 
 def upload_pack(path, version, *options):

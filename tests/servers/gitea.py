@@ -34,6 +34,7 @@ SSH_LISTEN_HOST = 127.0.0.1
 SSH_PORT = {ssh_port}
 SSH_SERVER_HOST_KEYS = {home}/host_key
 SSH_CREATE_AUTHORIZED_KEYS_FILE = false
+LFS_START_SERVER = true
 LOCAL_ROOT_URL = {url}/
 [database]
 DB_TYPE = sqlite3

@@ -94,6 +94,12 @@ class _Session(paramiko.ServerInterface):
         return True
 
     def _run(self, channel, command):
+        if command.startswith("git-lfs-authenticate "):
+            status, text = self.server.lfs_login
+            (channel.sendall_stderr if status else channel.sendall)(text.encode())
+            channel.send_exit_status(status)
+            channel.close()
+            return
         name = shlex.split(command)[1].lstrip("/").removesuffix(".git")
         command, env = upload_pack(self.server.folder / f"{name}.git", self.version)
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
@@ -139,13 +145,15 @@ class _Listener(socketserver.ThreadingTCPServer):
 class SshServer:
     """Lets in the keys in `authorized`, and notes `users` and `commands`.
 
-    `fault` is "stall" or "cut" with a point: "banner", "login", "command" or "pack".
+    `fault` is "stall" or "cut" with a point: "banner", "login", "command" or "pack". `lfs_login`
+    is the exit status and the output of `git-lfs-authenticate`.
     """
 
     def __init__(self, *, protocol=2, host="127.0.0.1"):
         programs.git()  # Installed now, and not within a fetch's time limit.
         self.protocol, self.fault = protocol, (None, None)
         self.host_keys, self.authorized = [key("host")], [key("user").public]
+        self.lfs_login = 127, "no such command"
         self.users, self.commands = [], []
         self.folder = Path(tempfile.mkdtemp(prefix="ssh-server-"))
         self._closing = threading.Event()

@@ -1,11 +1,10 @@
 import pytest
-from dulwich.objects import Blob, ShaFile, Tree
+from dulwich.objects import Blob
 
-from tests.servers.git import GitServer, Link, Submodule
-from tests.support.objects import basic, chart, cm, request, under
+from tests.servers.git import GitServer, Link, Submodule, git, raw_tree
+from tests.support.objects import basic, cm, request
 from tests.support.web import trust
 
-LFS = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'1' * 64}\nsize 12345\n"
 LOGIN = {"user": "ann", "accessToken": "token"}
 
 
@@ -33,21 +32,6 @@ def test_links_inside_the_repository_are_followed(service, server):
 def test_a_link_that_leaves_is_refused_if_it_is_read(service, server, target):
     repository = server.repository({"app.yaml": cm("app"), "stray.yaml": Link(target)})
     assert "stray.yaml" in service.refusal(repository.request(), "InvalidManifest")
-
-
-@pytest.mark.parametrize(
-    "files", [{"app.yaml": LFS}, under("web", chart() | {"charts/db-1.0.0.tgz": LFS})]
-)
-def test_an_lfs_pointer_is_refused_if_it_is_read(service, server, files):
-    repository = server.repository({"other.yaml": cm("other"), "video.mp4": LFS})
-    assert service.resolve(repository.request()).data == {"other": "1"}
-    repository.commit(files)
-    assert "LFS" in service.refusal(repository.request(), "InvalidManifest")
-
-
-def raw_tree(repository, *rows):
-    content = b"".join(head + b"\0" + bytes.fromhex(id) for head, id in rows)
-    return repository.add(ShaFile.from_raw_string(Tree.type_num, content))
 
 
 def test_old_modes_and_names_that_are_not_utf8(service, server):
@@ -118,6 +102,32 @@ def test_only_submodules_of_the_same_origin_get_the_channels_settings(service, s
     body = home.repository(modules).request(credentials=LOGIN, config=trust())
     assert service.resolve(body).data == {"lib": "1", "far": "1"}
     assert {call.headers["Authorization"] for call in other.calls} == {None}
+
+
+def test_the_user_in_the_url_goes_with_the_token_to_the_same_origin(service, start):
+    home = start(GitServer, authorization=basic("x-token-auth", "token"))
+    lib = library(home)
+    base = home.repository({"kustomization.yaml": "resources: [b.yaml]", "b.yaml": cm("b")}, "base")
+    overlay = {"overlay/kustomization.yaml": f"resources: ['{base.url}']"}
+    url = home.repository({"lib": Submodule(lib.url, lib.head())} | overlay).url
+    body = request("Git", url.replace("//", "//x-token-auth@"), credentials={"password": "token"})
+    assert service.resolve(body).data == {"lib": "1", "b": "1"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[Submodule "x"]\nPath = lib\nURL = ../lib\n',
+        '\ufeff[submodule "x"]\r\n\tpath = lib\r\n\turl = "../lib" ; note\r\n',
+        "[submodule.x] path = lib\nurl = ../\\\nlib\nshallow\n",
+        '[submodule "x"]\npath = lib\n[submodule "y"]\npath = y\n[submodule "x"]\nurl = ../lib',
+    ],
+)
+def test_gitmodules_is_read_as_by_git(service, server, tmp_path, text):
+    (tmp_path / ".gitmodules").write_bytes(text.encode())
+    assert git(tmp_path, "config", "-f", ".gitmodules", "submodule.x.url") == "../lib"
+    files = {"lib": Submodule("", library(server).head()), ".gitmodules": text}
+    assert service.resolve(server.repository(files).request()).data == {"lib": "1"}
 
 
 def test_a_private_submodule_in_the_cache_is_not_served_to_others(service, start, server):

@@ -1,9 +1,12 @@
 import pytest
 
+from tests.servers.charts import package
 from tests.servers.git import Submodule
 from tests.servers.gitea import Gitea
+from tests.servers.lfs import git_with_lfs, pointer
 from tests.servers.ssh import key
-from tests.support.objects import chart, cm, request, under
+from tests.support.objects import basic, chart, cm, request, under
+from tests.support.programs import eventually
 from tests.support.web import trust
 
 pytestmark = pytest.mark.slow
@@ -21,7 +24,7 @@ def channel(request, gitea):
     """The scheme, a function from a repository's name to its URL, and the channel's options."""
     if request.param == "ssh":
         credentials = {"sshKey": key("user").private("sesame"), "passphrase": "sesame"}
-        config = {"knownHosts": gitea.known_hosts()}
+        config = {"knownHosts": gitea.known_hosts(), **trust()}
         return "ssh", gitea.ssh_url, {"credentials": credentials, "config": config}
     credentials = {"user": gitea.user, "accessToken": gitea.token}
     options = {"credentials": credentials, "config": trust()}
@@ -55,6 +58,52 @@ def test_a_private_repository_as_teams_use_it(service, gitea, channel):
     assert resolve() == {"app": "new", "lib": "1", "my-lib": "2", "web": "default"}
     assert resolve(**{"git-tag": "v1"})["app"] == "tagged"
     assert resolve(**{"git-desired-commit": middle})["app"] == "middle"
+    assert resolve(**{"git-desired-commit": middle[:8]})["app"] == "middle"
+
+
+def test_a_pull_request(service, gitea):
+    repository = gitea.repository(name="proposals")
+    repository.commit({"app.yaml": cm("app")})
+    repository.commit({"app.yaml": cm("app", "proposed")}, branch="proposal")
+    gitea.push(repository)
+    api = f"/api/v1/repos/{gitea.user}/proposals"
+    # Gitea learns of a pushed branch in the background.
+    eventually(lambda: len(gitea.call("GET", f"{api}/branches").json() or ()) == 2)
+    gitea.call("POST", f"{api}/pulls", json={"base": "main", "head": "proposal", "title": "Change"})
+    body = repository.request(at={"git-branch": "refs/pull/1/head"}, config=trust())
+    assert service.resolve(body).data == {"app": "proposed"}
+
+
+def test_files_that_git_lfs_pushed(service, gitea, channel, tmp_path):
+    scheme, url, options = channel
+    remote = gitea.repository(name=f"lfs-{scheme}", private=True).url
+    login = f"http.extraHeader=Authorization: {basic(gitea.user, gitea.token)}"
+    config = [login, f"http.sslCAInfo={gitea.folder / 'ca.pem'}", "lfs.allowincompletepush=true"]
+    files = {
+        **{f"app/{number}.yaml": cm(f"app{number}") for number in range(7)},
+        **under("app/web", chart(values="v: large\n")),
+        "app/web/charts/db-1.0.0.tgz": package(chart("db")),
+        "lost/app.yaml": pointer(cm("lost")),
+    }
+    for path, content in files.items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_bytes(content.encode() if isinstance(content, str) else content)
+    for step in [
+        ["init", "-b", "main"],
+        ["lfs", "track", "*.yaml", "*.tgz"],
+        ["add", "."],
+        ["commit", "-m", "Add"],
+        ["push", remote, "main"],
+    ]:
+        git_with_lfs(tmp_path, *step, config=config)
+    assert git_with_lfs(tmp_path, "show", "@:app/0.yaml") == pointer(cm("app0"))
+
+    def at(path):
+        return request("Git", url(f"lfs-{scheme}"), at={"git-path": path}, **options)
+
+    expected = {f"app{number}": "1" for number in range(7)} | {"web": "large", "db": "default"}
+    assert service.resolve(at("app")).data == expected
+    assert "git lfs push" in service.refusal(at("lost"), "SourceNotFound")
 
 
 def test_refusals(service, gitea, channel):

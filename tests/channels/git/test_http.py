@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from tests.servers.git import GitServer
+from tests.servers.git import GitServer, git
 from tests.support.objects import basic, cm, request
 from tests.support.web import Reply, client_certificate, trust
 
@@ -35,6 +35,11 @@ def test_the_url_is_used_as_given(service, server, suffix, target):
         ({"accessToken": "alone"}, "", basic("git", "alone")),
         (None, "ann:s3cret%2Ftoken@", HEADER),
         (LOGIN, "someone@", HEADER),
+        ({"accessToken": "alone"}, "x-token-auth@", basic("x-token-auth", "alone")),
+        ({"password": "new"}, "a%40b:old@", basic("a@b", "new")),
+        ({"user": "ann"}, "someone:s3cret%2Ftoken@", HEADER),
+        ({"authHeader": "Bearer token"}, "", "Bearer token"),
+        ({"authHeader": "Bearer token", **LOGIN}, "someone:else@", "Bearer token"),
     ],
 )
 def test_logins(service, start, credentials, embedded, header):
@@ -133,6 +138,21 @@ def test_a_host_that_serves_git_only_to_gits_user_agent(service, either):
     either.repository(FILES)
     either.intercept = lambda call: not call.headers["User-Agent"].startswith("git/") and Reply(404)
     assert service.resolve(request("Git", f"{either.url}/app")).data == {"app": "1"}
+
+
+@pytest.mark.parametrize("oddity", ["no side-band", "no media type"])
+def test_odd_servers_that_git_accepts(service, start, tmp_path, oddity):
+    server = start(GitServer, protocol=0)
+
+    def answer(call):
+        reply = server.answer(call)
+        if oddity == "no side-band":
+            return Reply(200, reply.body.replace(b"side-band", b"xxxx-xxxx"), reply.headers)
+        return Reply(200, reply.body) if call.method == "POST" else reply
+
+    server.intercept, repository = answer, server.repository(FILES)
+    git(tmp_path, "clone", repository.url)
+    assert service.resolve(repository.request()).data == {"app": "1"}
 
 
 def test_a_server_may_change_its_protocol(service, server):

@@ -195,6 +195,38 @@ def test_bombs_are_refused(limited, server, entries, setting):
     assert f"FETCHER_{setting}" in limited.refusal(body, "LimitExceeded")
 
 
+LARGE = bytes(300_001)
+HEAD = number(len(LARGE))
+BAD_LARGE_DELTAS = {
+    "no sizes": b"",
+    "another base": number(7) + number(1) + b"\1x",
+    "ends early": HEAD + number(5) + b"\5x",
+    "too short": HEAD + number(5) + b"\1x",
+    "too long": HEAD + number(1) + b"\2xx",
+    "past the base": HEAD + number(1) + b"\x94\xff\1",
+    "reserved command": HEAD + number(1) + b"\0\1x",
+}
+
+
+@pytest.mark.parametrize("instructions", BAD_LARGE_DELTAS.values(), ids=BAD_LARGE_DELTAS)
+def test_a_damaged_delta_on_a_large_base_is_an_error(limited, server, instructions):
+    serve_pack(server, pack([entry(BLOB, LARGE), entry(REF_DELTA, instructions, blob_id(LARGE))]))
+    body = server.repository({"app.yaml": CONTENT}).request()
+    assert "damaged delta" in limited.refusal(body, "SourceInvalid")
+
+
+def test_a_small_file_may_be_a_delta_of_a_large_one(limited, server):
+    repository = server.repository({"app.yaml": CONTENT})
+    first, second = LARGE + CONTENT, CONTENT + LARGE
+    entries = [
+        entry(BLOB, first),
+        entry(REF_DELTA, delta(first, second), blob_id(first)),
+        entry(REF_DELTA, delta(second, CONTENT), blob_id(second)),
+    ]
+    serve_pack(server, pack(commit_and_tree(repository) + entries))
+    assert limited.resolve(repository.request()).data == {"app": "1"}
+
+
 def test_endless_progress_is_refused(limited, server):
     serve(server, lambda: itertools.repeat(pkt_line(b"\2" + b"." * 60_000), 1000))
     body = server.repository({"app.yaml": CONTENT}).request()

@@ -1,10 +1,7 @@
-import subprocess
-
 import pytest
 from dulwich.objects import Blob, Tree
 
-from tests.servers.git import ISOLATED, GitServer
-from tests.support import programs
+from tests.servers.git import GitServer, git
 from tests.support.objects import cm, request
 
 SERVERS = {
@@ -90,9 +87,30 @@ def test_the_ref_of_a_remote_base_may_be_of_any_kind(service, server):
         return repository.request()
 
     refs = {"same": "tag", "refs/heads/same": "branch", "feature/x": "pull", "pull/1/head": "pull"}
-    for ref, expected in (refs | {old: "tag"}).items():
+    for ref, expected in (refs | {old: "tag", old[:8]: "tag"}).items():
         assert service.resolve(using(ref)).data == {"app": expected}
-    assert "all 40 digits" in service.refusal(using(old[:8]), "RevisionNotFound")
+    service.refusal(using(old[:6]), "RevisionNotFound")
+    base.commit(version("named like a commit"), branch=old[:8])
+    assert service.resolve(using(old[:8])).data == {"app": "named like a commit"}
+
+
+def test_a_branch_may_be_any_ref_that_git_fetches(service, either, tmp_path):
+    repository = either.repository(version("main"))
+    repository.set_ref("refs/pull/7/head", repository.commit(version("pull"), branch="gone"))
+    repository.tag("v1", annotated=True, sha=repository.commit(version("tag"), branch="gone"))
+    repository.set_ref("refs/heads/gone", None)
+    repository.commit(version("impostor"), branch="refs/tags/v1")
+    repository.commit(version("branch"), branch="refs/odd")
+    git(tmp_path, "init", "-q")
+    for name in ("refs/pull/7/head", "pull/7/head", "refs/tags/v1", "refs/odd", "HEAD"):
+        git(tmp_path, "fetch", repository.url, name)
+        answer = service.resolve(repository.request(at={"git-branch": name}))
+        assert answer["source"]["revision"] == git(tmp_path, "rev-parse", "FETCH_HEAD^{commit}")
+    body = repository.request(at={"git-branch": "refs/pull/7/head"})
+    repository.set_ref("refs/pull/7/head", repository.head())
+    assert service.resolve(body).data == {"app": "main"}
+    repository.set_ref("refs/pull/7/head", None)
+    assert "ref 'refs/pull/7/head'" in service.refusal(body, "RevisionNotFound")
 
 
 @pytest.mark.parametrize(
@@ -102,7 +120,9 @@ def test_the_ref_of_a_remote_base_may_be_of_any_kind(service, server):
         ({"git-branch": "mai"}, "RevisionNotFound", "branch 'mai'"),
         ({"git-tag": "main"}, "RevisionNotFound", "tag 'main'"),
         ({"git-tag": "blob"}, "RevisionNotFound", "not a commit"),
-        ({"git-desired-commit": "abc1234"}, "InvalidRequest", "40"),
+        ({"git-desired-commit": "abc1234"}, "RevisionNotFound", "no commit abc1234"),
+        ({"git-desired-commit": "abc"}, "InvalidRequest", "4 to 40"),
+        ({"git-desired-commit": "main"}, "InvalidRequest", "4 to 40"),
         ({"git-branch": "main\nref-prefix x"}, "InvalidRequest", "branch"),
         ({"git-branch": "x" * 70_000}, "InvalidRequest", "branch"),
     ],
@@ -156,20 +176,21 @@ def test_a_branch_may_move_between_look_up_and_fetch(service, start, forced):
 
 
 def test_sha256_repositories_work(service, either, tmp_path):
-    def git(*arguments):
-        who = ["-c", "user.name=Test", "-c", "user.email=test@example.test"]
-        command = [programs.git(), "-C", tmp_path, *who, *arguments]
-        return subprocess.check_output(command, env=ISOLATED, text=True).strip()
-
     repository = either.repository()
     repository.path = tmp_path / ".git"
-    git("init", "-q", "--object-format=sha256", "-b", "main")
+    git(tmp_path, "init", "-q", "--object-format=sha256", "-b", "main")
     for value in ("first", "second"):
         (tmp_path / "app.yaml").write_text(cm("app", value) + "# padding\n" * 50)
-        git("add", "app.yaml")
-        git("commit", "-qm", value)
+        git(tmp_path, "add", "app.yaml")
+        git(
+            tmp_path, "-c", "user.name=T", "-c", "user.email=t@example.test", "commit", "-qm", value
+        )
         answer = service.resolve(repository.request())
-        assert (answer.data["app"], answer["source"]["revision"]) == (value, git("rev-parse", "@"))
+        head = git(tmp_path, "rev-parse", "@")
+        assert (answer.data["app"], answer["source"]["revision"]) == (value, head)
+    for digits in (head[:8], head[:40]):
+        answer = service.resolve(repository.request(at={"git-desired-commit": digits}))
+        assert answer["source"]["revision"] == head
 
 
 @pytest.mark.parametrize(

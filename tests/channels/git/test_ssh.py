@@ -220,3 +220,10 @@ def test_a_stalled_connection_times_out(start_service, start):
     with ThreadPoolExecutor(len(POINTS)) as pool:
         details = pool.map(lambda body: service.refusal(body, "Timeout"), map(stalled, POINTS))
         assert all("FETCHER_FETCH_SECONDS" in detail for detail in details)
+
+
+@pytest.mark.parametrize("scheme", ["git+ssh", "ssh+git"])
+def test_the_older_spellings_of_the_scheme(service, start, scheme):
+    server = start(SshServer)
+    url = server.repository({"app.yaml": cm("app")}).url.replace("ssh", scheme, 1)
+    assert service.resolve(request("Git", url, credentials=server.credentials)).data == {"app": "1"}
