@@ -7,7 +7,7 @@ Both block, run on any thread and at the same time as other calls, and raise onl
 import copy
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Protocol
 
@@ -91,6 +91,10 @@ class Source:
         # What the input names in turn may be on this source's origin again.
         config["loginOrigins"] = f"{urls.origin_text(self.url)}\n{self.config['loginOrigins']}"
         return Source(type, url, self._login_towards(type, url), config, False, self.not_text)
+
+    def trusting(self, other: "Source") -> "Source":
+        """This source with the other's `caCerts`, as a host gets them that the other points to."""
+        return replace(self, config={**other._config_of(("caCerts",)), **self.config})
 
     def _config_of(self, keys: tuple[str, ...]) -> dict[str, str]:
         return {key: self.config[key] for key in keys if key in self.config}

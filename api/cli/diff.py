@@ -88,7 +88,7 @@ def _candidates(request: dict[str, Any], revision: str) -> list[dict[str, Any]]:
         annotations = [_TAG if revision.startswith("refs/tags/") else _BRANCH]
     else:
         annotations = [_TAG, _BRANCH]
-        annotations += [_COMMIT] if re.fullmatch("[0-9a-fA-F]{4,39}", revision) else []
+        annotations += [_COMMIT] if re.fullmatch("[0-9a-fA-F]{4,64}", revision) else []
     return [_annotated(request, name, revision) for name in annotations]
 
 

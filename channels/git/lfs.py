@@ -10,10 +10,9 @@ dulwich's client is not used, because it opens its own connections, past the net
 import copy
 import hashlib
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import TypeVar
 
 import orjson
@@ -72,19 +71,6 @@ class _Batch(BaseModel):
 Model = TypeVar("Model", bound=BaseModel)
 
 
-class _Downloads(MemoryTree):
-    """Lists the objects that arrived. Reading one of the others raises its error."""
-
-    def __init__(self, outcomes: Mapping[str, bytes | FetcherError]) -> None:
-        super().__init__({name: got for name, got in outcomes.items() if isinstance(got, bytes)})
-        self._outcomes = outcomes
-
-    def read(self, path: str) -> bytes:
-        if isinstance(outcome := self._outcomes[path], FetcherError):
-            raise copy.copy(outcome)
-        return outcome
-
-
 class LfsClient:
     def __init__(self, http: Http, ssh_login: SshLogin, settings: Settings) -> None:
         self._http, self._ssh_login, self._settings = http, ssh_login, settings
@@ -111,7 +97,7 @@ class LfsClient:
                 return copy.copy(error)
 
         with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE, "lfs") as pool:
-            return _Downloads(dict(zip(names, pool.map(attempt, names), strict=True)))
+            return MemoryTree(dict(zip(names, pool.map(attempt, names), strict=True)))
 
     def _batch(
         self, server: Source, names: Sequence[str], deadline: Deadline
@@ -177,12 +163,11 @@ class LfsClient:
         if origin is None or split(action.href).scheme not in ("http", "https"):
             raise SourceInvalid(f"{server} named an address that is not an HTTP(S) URL")
         target = server.towards(LFS_TYPE, action.href)
-        trust = {key: value for key, value in server.config.items() if key == "caCerts"}
         login = headers.pop("Authorization", None)
         if not login and log_in:
             login = authorization(server if origin == origin_of(server.url) else target)
         return self._http.request(
-            replace(target, config={**trust, **target.config}),
+            target.trusting(server),
             "POST" if body else "GET",
             action.href,
             deadline,

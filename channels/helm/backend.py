@@ -11,7 +11,7 @@ from channels.helm.version import ChartVersion
 from channels.transport import Deadline, Http
 from fetcher.backend import Context, MemoryTree, Revision, RevisionGone, Selector, Source, Tree
 from fetcher.errors import ChartNotFound, InvalidRequest, VerificationFailed
-from fetcher.formats.archive import members
+from fetcher.formats.archive import unpack
 
 
 class HelmBackend:
@@ -45,7 +45,7 @@ class HelmBackend:
                     f"{chart_version.shown} was replaced while it was read"
                 ) from None
             raise
-        return MemoryTree(members(archive, chart_version.shown, self._settings, deadline.check))
+        return MemoryTree(unpack(archive, chart_version.shown, self._settings, deadline.check))
 
     def _find(self, source: Source, selector: Selector, deadline: Deadline) -> ChartVersion:
         is_oci = source.url.lower().startswith("oci://")

@@ -83,9 +83,7 @@ class Repositories:
         chart, _, tag = last.partition(":")
         version = "" if digest else tag.replace("_", "+") or listed.version
         selector = Selector(chart=chart, version=version, digest=digest)
-        registry = source.towards(source.type, parent)
-        if authorities := source.config.get("caCerts"):
-            registry = replace(registry, config={**registry.config, "caCerts": authorities})
+        registry = source.towards(source.type, parent).trusting(source)
         chart_version = self._registries.find(registry, selector, deadline)
         if listed.digest and bare_digest(listed.digest) not in (
             chart_version.digest,

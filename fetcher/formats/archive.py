@@ -22,19 +22,7 @@ Members = dict[str, bytes | FetcherError]
 """A chart's files by their path in its folder. One that cannot be given is the error instead."""
 
 
-def unpack(
-    archive: bytes, shown: str, settings: Settings, check: Callable[[], None]
-) -> dict[str, bytes]:
-    """Like `members`, for a caller that needs every file."""
-    files = {}
-    for path, file in members(archive, shown, settings, check).items():
-        if isinstance(file, FetcherError):
-            raise file
-        files[path] = file
-    return files
-
-
-def members(archive: bytes, shown: str, settings: Settings, check: Callable[[], None]) -> Members:
+def unpack(archive: bytes, shown: str, settings: Settings, check: Callable[[], None]) -> Members:
     """Unpack the chart. `check` may raise to stop the work."""
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(archive)) as unzipped:

@@ -3,7 +3,8 @@
 The request's objects are parsed into the models of ocm.py, and the Channels, Secrets and ConfigMaps
 that the Subscription names are looked up among them (request_objects.py). From these come the
 sources to fetch (targets.py), the overrides and chart values (packages.py, kustomizations.py), and
-the time window and polling rate (schedule.py). What looks misspelled gets a warning (typos.py).
+the time window and polling rate (schedule.py). What is misspelled (typos.py) or does not
+apply (unused.py) gets a warning.
 
 Planning reads no source and no clock, so equal requests give equal plans and a plan can be cached.
 The annotations that select content, with their alternative spellings, are interpreted here, so that
@@ -19,7 +20,7 @@ from fetcher.formats import sops
 from fetcher.formats.objects import is_true
 from fetcher.formats.semver import Constraint
 from fetcher.models import Cluster, Manifest, Notice, ResolveRequest
-from fetcher.plan import typos
+from fetcher.plan import typos, unused
 from fetcher.plan.ocm import Override, Subscription, parse
 from fetcher.plan.packages import (
     Package,
@@ -113,9 +114,8 @@ def make_plan(body: Any, key: str, size: int, types: Collection[str], settings: 
         if name
     ]
     warnings = list(typos.in_request(request, subscription, channels))
-    targets = tuple(
-        target_in(channel, subscription, objects, types, warnings) for channel in channels
-    )
+    targets = tuple(target_in(channel, subscription, objects, types) for channel in channels)
+    warnings += unused.in_targets(subscription, targets)
     _check_version(subscription)
     if request.cluster.api_versions_complete and not any(request.cluster.api_versions):
         raise InvalidRequest("cluster.apiVersionsComplete is set, but cluster.apiVersions is empty")

@@ -24,7 +24,7 @@ _ORIGIN = re.compile(r"(?ai)(https?|oci|ssh)://([\w.-]+|\[[0-9a-f:.]+\])(:[1-9][
 
 def source_of(channel: Channel, objects: RequestObjects, types: Collection[str]) -> Source:
     what, spec = f"Channel {channel.metadata.full_name}", channel.spec
-    channel_type = type_of(channel, types)
+    channel_type = _type_of(channel, types)
     url = spec.pathname.strip()
     if not url or not url.isprintable():
         raise InvalidRequest(f"{what}: spec.pathname must be a URL on one line")
@@ -48,7 +48,7 @@ def source_of(channel: Channel, objects: RequestObjects, types: Collection[str])
     return Source(channel_type, url, credentials, config, insecure, not_text)
 
 
-def type_of(channel: Channel, types: Collection[str]) -> str:
+def _type_of(channel: Channel, types: Collection[str]) -> str:
     what, spelled = f"Channel {channel.metadata.full_name}", channel.spec.type
     channel_type = spelled.strip().lower()
     if channel_type == "namespace":

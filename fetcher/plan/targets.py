@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from fetcher.backend import Selector, Source
 from fetcher.errors import InvalidRequest
 from fetcher.formats.paths import resolve_path
-from fetcher.models import Notice
-from fetcher.plan.channel_source import source_of, type_of
+from fetcher.plan.channel_source import source_of
 from fetcher.plan.ocm import Channel, PackageFilter, Subscription
 from fetcher.plan.request_objects import RequestObjects
-from fetcher.plan.unused import unused_annotations, unused_keys
 
 
 @dataclass(frozen=True)
@@ -33,18 +31,9 @@ class ChannelTarget:
 
 
 def target_in(
-    channel: Channel,
-    subscription: Subscription,
-    objects: RequestObjects,
-    types: Collection[str],
-    warnings: list[Notice],
+    channel: Channel, subscription: Subscription, objects: RequestObjects, types: Collection[str]
 ) -> ChannelTarget:
     source = source_of(channel, objects, types)
-    unused = [
-        *unused_keys(source, channel.metadata.full_name),
-        *unused_annotations(subscription.metadata, _types_in(subscription, objects, types)),
-    ]
-    warnings += [notice for notice in unused if notice not in warnings]
     metadata = subscription.metadata
     if source.type == "helmrepo":
         selector, path = _chart_selector(subscription), ""
@@ -57,15 +46,6 @@ def target_in(
             metadata.annotation("github-path", "git-path") or _filter_path(subscription, objects)
         )
     return ChannelTarget(channel.metadata.full_name, source, selector, path)
-
-
-def _types_in(
-    subscription: Subscription, objects: RequestObjects, types: Collection[str]
-) -> set[str]:
-    """The types of both channels, since an annotation may be meant for only one of them."""
-    spec = subscription.spec
-    names = map(subscription.channel_name, filter(None, [spec.channel, spec.secondary_channel]))
-    return {type_of(objects.channel(name, "the Subscription"), types) for name in names}
 
 
 def _git_selector(subscription: Subscription) -> Selector:

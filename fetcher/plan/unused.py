@@ -1,13 +1,14 @@
 """Warns of a Channel's keys, and of annotations that select content, which have no effect."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
-from difflib import get_close_matches
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from fetcher.backend import Source
 from fetcher.formats.urls import listed_urls
 from fetcher.models import Notice
-from fetcher.plan.ocm import Metadata
+from fetcher.plan import typos
+from fetcher.plan.ocm import Metadata, Subscription
+from fetcher.plan.targets import ChannelTarget
 
 _HTTP = ("user", "username", "password", "accessToken", "authHeader")
 _SSH = ("sshKey", "passphrase")
@@ -46,7 +47,13 @@ _OVERRIDES = (
 )
 
 
-def unused_keys(source: Source, channel: str) -> Iterator[Notice]:
+def in_targets(subscription: Subscription, targets: Sequence[ChannelTarget]) -> Iterator[Notice]:
+    for channel, source in {target.channel: target.source for target in targets}.items():
+        yield from _keys(source, channel)
+    yield from _annotations(subscription.metadata, {target.source.type for target in targets})
+
+
+def _keys(source: Source, channel: str) -> Iterator[Notice]:
     if source.type not in _KEYS:
         return
     secret, config = _used_keys(source)
@@ -85,10 +92,9 @@ def _config_fault(key: str, value: str, used: Collection[str]) -> str | None:
         return 'is neither "true" nor "false", and counts as "false"' if is_unclear else None
     if key in _SECRET_KEYS:
         return "is ignored; it is read only from a Secret"
-    spellings = {name.lower(): name for name in _CONFIG_KEYS}
-    for close in get_close_matches(re.sub(r"[\W_]", "", key[:100].lower()), spellings, 1, 0.8):
-        if spellings[close] in used:
-            return f"is ignored; did you mean {spellings[close]}?"
+    if meant := typos.closest(re.sub(r"[\W_]", "", key), _CONFIG_KEYS):
+        if meant in used:
+            return f"is ignored; did you mean {meant}?"
         return f"is ignored; a channel of this type uses {', '.join(used)}"
     return None
 
@@ -98,13 +104,13 @@ def _quoted(keys: list[str]) -> str:
     return shown + (f" and {len(keys) - _MOST_KEYS} more" if len(keys) > _MOST_KEYS else "")
 
 
-def unused_annotations(metadata: Metadata, types: set[str]) -> Iterator[Notice]:
+def _annotations(metadata: Metadata, types: set[str]) -> Iterator[Notice]:
     """`types` are those of the Subscription's channels."""
 
     def ignored(names: Iterable[str], reason: str) -> Iterator[Notice]:
         for name in filter(metadata.annotation, names):
             message = f"the annotation {name} is ignored, because {reason}"
-            yield Notice(code="AnnotationIgnored", message=message)
+            yield Notice(code=typos.CODE, message=message)
 
     if "objectbucket" not in types:
         yield from ignored(["bucket-path"], "the Subscription has no bucket channel")

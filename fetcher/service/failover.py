@@ -59,6 +59,8 @@ class Failover:
             errors.append(attempt.error)
             failures = attempt.report.failures
             own = failures.get((target.source.identity, target.selector))
+            if not failures and isinstance(attempt.error, SourceAuthFailed):
+                own = attempt.error  # The source refused one of the objects that are needed.
             if not isinstance(own, TransientError | SourceAuthFailed | SourceUntrusted):
                 break
         if failures and all(isinstance(error, TransientError) for error in errors):

@@ -11,6 +11,7 @@ Work must therefore keep nothing that it has read beyond its run, unless keyed b
 
 import copy
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -57,7 +58,8 @@ class LfsCache:
         def fetch(backend: Backend) -> Tree:
             tree = backend.open(server, Revision("", " ".join(names), names))
             for name in tree.list(""):
-                self._disk.put("lfs", f"{server.identity} {name}", tree.read(name))
+                with suppress(FetcherError):
+                    self._disk.put("lfs", f"{server.identity} {name}", tree.read(name))
             return tree
 
         async def call() -> Tree:

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fetcher.backend import Selector, Source
@@ -62,10 +62,7 @@ def lfs_server(repository: Source, config: bytes) -> Source:
         raise InvalidManifest(f"the URL in {LFS_CONFIG} is not that of a server; correct it")
     if origin_of(url) == origin_of(repository.url):
         url = _with_login_of(repository.url, url)
-    server = repository.towards(_LFS_TYPE, url)
-    # Like the target of a redirect, a server on another origin is verified with caCerts.
-    trust = {key: value for key, value in repository.config.items() if key == "caCerts"}
-    return replace(server, config={**trust, **server.config})
+    return repository.towards(_LFS_TYPE, url).trusting(repository)
 
 
 def _configured_url(config: bytes) -> str:

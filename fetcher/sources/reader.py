@@ -12,17 +12,13 @@ for every path, the same reads would happen and find the same, so the cached res
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
-from urllib.parse import unquote
-
-from pydantic import SecretStr
 
 from fetcher.backend import Entry, Selector, Source
 from fetcher.errors import FetcherError, InvalidManifest, PathNotFound
 from fetcher.formats.paths import join
-from fetcher.formats.urls import split
 from fetcher.settings import Settings
 from fetcher.sources.lfs import LfsReads
 from fetcher.sources.lfs_files import LFS_CONFIG, LfsSelector, lfs_server, parse_pointer
@@ -118,7 +114,7 @@ class TrackedReader:
 
         It raises the source's error if that cannot be opened.
         """
-        return self.open_other(_with_url_user(self.source).towards(type, url), selector)
+        return self.open_other(self.source.towards(type, url), selector)
 
     def kind(self, path: str) -> Literal["file", "folder"] | None:
         place = self._find(path)
@@ -177,7 +173,7 @@ class TrackedReader:
     @cached_property
     def _lfs_server(self) -> Source:
         config = self.stored(LFS_CONFIG) if self.kind(LFS_CONFIG) == "file" else b""
-        return lfs_server(_with_url_user(self.source), config)
+        return lfs_server(self.source, config)
 
     def _record(self, path: str, content: bool) -> str | None:
         return self.read_set.record(self.tree, path, content)
@@ -219,17 +215,6 @@ class TrackedReader:
                     "remove it, or list it in an ignore file"
                 )
         return trail[-1]
-
-
-def _with_url_user(source: Source) -> Source:
-    """Add the user in a Git URL to a token that has none, so that remote inputs inherit both."""
-    if source.type != "git" or not source.credential("accessToken", "password"):
-        return source
-    url = split(source.url)
-    if source.credential("user", "username") or not (url.username and url.scheme[:4] == "http"):
-        return source
-    user = SecretStr(unquote(url.username))
-    return replace(source, credentials={**source.credentials, "user": user})
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,8 +30,8 @@ def unpack_subcharts(chart: ChartFolder, shown: str, budget: Budget) -> None:
                 subcharts.append((found, _unpack(chart.files.pop(found[0]), name, budget)))
             except InvalidManifest as error:
                 chart.set_aside_broken(found[0], error)
-        for found, files in subcharts:
-            add_subchart(chart, found[1], found[2], ChartFolder(files))
+        for found, subchart in subcharts:
+            add_subchart(chart, found[1], found[2], subchart)
 
 
 def add_subchart(chart: ChartFolder, parent: str, name: str, subchart: ChartFolder) -> str:
@@ -45,14 +45,20 @@ def add_subchart(chart: ChartFolder, parent: str, name: str, subchart: ChartFold
     return folder
 
 
-def _unpack(packed: bytes, name: str, budget: Budget) -> dict[str, bytes]:
+def _unpack(packed: bytes, name: str, budget: Budget) -> ChartFolder:
     try:
         files = archive.unpack(packed, name, budget.settings, lambda: budget.spend(0))
     # A bad vendored archive is a fault of the content, and not of a server.
     except SourceInvalid as error:
         raise InvalidManifest(error.detail) from error
-    budget.spend(sum(map(len, files.values())), files=0)
-    return files
+    chart = ChartFolder()
+    for path, file in files.items():
+        if isinstance(file, bytes):
+            budget.spend(len(file), files=0)
+            chart.files[path] = file
+        else:
+            chart.set_aside_broken(path, file)
+    return chart
 
 
 def pack(files: Mapping[str, bytes]) -> bytes:

@@ -9,7 +9,7 @@ import pytest
 
 from fetcher.backend import MemoryTree
 from fetcher.errors import LimitExceeded
-from fetcher.formats.archive import members
+from fetcher.formats.archive import unpack
 from fetcher.settings import Settings
 from tests.servers.charts import ChartServer, package
 from tests.support.objects import chart, cm, under
@@ -107,7 +107,7 @@ def test_refuses(service, start, helm, case):
 
 def test_an_oversized_member_fails_only_when_it_is_read():
     packed = package(chart() | {"big": bytes(1001), "last": "x"})
-    tree = MemoryTree(members(packed, "web", Settings(max_file_bytes=1000), lambda: None))
+    tree = MemoryTree(unpack(packed, "web", Settings(max_file_bytes=1000), lambda: None))
     assert (tree.list("")["big"].kind, tree.read("last")) == ("file", b"x")
     with pytest.raises(LimitExceeded, match=r"chart/big.*FETCHER_MAX_FILE_BYTES"):
         tree.read("big")

@@ -142,7 +142,7 @@ def test_a_near_miss_in_the_config_map_is_named(service, ask, type, key, value, 
     ],
 )
 def test_an_annotation_with_no_effect_is_named(service, ask, type, at, ignored):
-    lines = messages(service.resolve(ask(type, at=at)), "AnnotationIgnored").splitlines()
+    lines = messages(service.resolve(ask(type, at=at)), "SettingIgnored").splitlines()
     assert [line.split()[2] for line in lines] == ignored
 
 
@@ -150,7 +150,7 @@ def test_a_commit_hides_a_tag_and_a_branch_beside_them_is_ordinary(service, git)
     repository = git.repository({"a.yaml": cm("a")})
     repository.tag("v1")
     tag, commit = {"git-tag": "v1"}, {"git-desired-commit": repository.head()}
-    for at, warnings in [(tag, []), (commit, []), (tag | commit, ["AnnotationIgnored"])]:
+    for at, warnings in [(tag, []), (commit, []), (tag | commit, ["SettingIgnored"])]:
         answer = service.resolve(repository.request(at={"git-branch": "main", **at}))
         assert answer.warnings == warnings
 

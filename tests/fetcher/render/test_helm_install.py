@@ -8,6 +8,7 @@ import pytest
 from tests.fetcher.render.reference import depending, kustomization, with_crd, write
 from tests.servers.kube import Kube
 from tests.support.objects import chart, cm, under
+from tests.support.programs import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -16,7 +17,7 @@ SEEN = [
     '{{ .Capabilities.APIVersions.Has "policy/v1" }}',
     '{{ .Capabilities.APIVersions.Has "apps/v1/Deployment" }}',
     '{{ has "extensions/v1beta1" .Capabilities.APIVersions }}',
-    '{{ with .Capabilities }}{{ .APIVersions.Has "batch/v1beta1" }} {{ .KubeVersion.Minor }}{{ end }}',
+    '{{ with .Capabilities }}{{ .APIVersions.Has "v1" }} {{ .KubeVersion.Minor }}{{ end }}',
     "{{ .Capabilities.KubeVersion }} {{ $.Capabilities.KubeVersion | toJson | b64enc }}",
     "{{ .Capabilities.KubeVersion.GitVersion }} {{ .Capabilities.KubeVersion.String }}",
     "{{ .Capabilities.KubeVersion.Version }} {{ .Capabilities.HelmVersion.Version }}",
@@ -96,7 +97,9 @@ def test_a_chart_sees_its_own_crds_unless_their_chart_is_off(either_helm, helm, 
     files = chart(template=cm("web", seen), values='"on": false', more=needs)
     files |= with_crd(kinds[0], "web") | under("charts/db", chart("db") | with_crd(kinds[1], "db"))
     answer = either_helm[0].resolve(git.repository(files).request(cluster=described(kube)))
-    assert answer.data == helm(files) == {"web": "true false"}
+    assert answer.data == {"web": "true false"}
+    # Helm may render before the server's discovery lists a CRD that it has just applied.
+    eventually(lambda: helm(files) == answer.data)
 
 
 @pytest.mark.parametrize("parent", [False, True], ids=["subcharts", "parent"])

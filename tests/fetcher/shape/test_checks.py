@@ -90,7 +90,8 @@ PREFIX = {"value": {"namePrefix": "p-"}}
         (
             overriding(inline({"v": 1}), name="pod-info"),
             "OverrideIgnored: the packageOverrides entry pod-info matches nothing; the source has "
-            "the charts podinfo; the kustomizations app/kustomization.yaml; the objects built, plain",
+            "the charts podinfo; the kustomizations app/kustomization.yaml; "
+            "the objects built, plain",
         ),
         (overriding(PREFIX, name="app"), "entry app matches nothing"),
         (overriding(PREFIX, PREFIX, name="app/"), "only the first"),
