@@ -67,10 +67,10 @@ def check_object(manifest: Manifest, origin: str) -> None:
 
 def _flattened(documents: Iterable[Any], origin: str) -> Iterator[Any]:
     for document in documents:
-        kind = document.get("kind") if isinstance(document, dict) else None
-        if not (isinstance(kind, str) and kind.endswith("List") and "items" in document):
+        if not _is_list(document):
             yield document
             continue
+        kind = document["kind"]
         if not isinstance(document["items"], list | None):
             raise InvalidManifest(f"{origin}: the items of a List must be a list")
         items = [item for item in document["items"] or [] if item is not None]
@@ -84,8 +84,22 @@ def _flattened(documents: Iterable[Any], origin: str) -> Iterator[Any]:
                 )
             # The API server leaves the type out of a typed list's items.
             typed = {"apiVersion": document.get("apiVersion"), "kind": kind.removesuffix("List")}
-            items = [typed | item if isinstance(item, dict) else item for item in items]
+            items = [_with_type(item, typed) if isinstance(item, dict) else item for item in items]
         yield from _flattened(items, origin)
+
+
+def _is_list(document: Any) -> bool:
+    """kubectl takes all that has `items` for a list. Here its kind or its items must say so too."""
+    if not (isinstance(document, dict) and isinstance(document.get("kind"), str)):
+        return False
+    if document["kind"].endswith("List"):
+        return "items" in document
+    items = document.get("items")
+    return isinstance(items, list) and bool(items) and all(map(_looks_like_object, items))
+
+
+def _with_type(item: Manifest, typed: Manifest) -> Manifest:
+    return typed | item | {field: item.get(field) or value for field, value in typed.items()}
 
 
 def _is_object(document: Any, origin: str) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from fetcher.formats.yamlio.scalars import plain_value
+from fetcher.formats.yamlio.scalars import STANDARD_TAG, Timestamp, plain_value
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -13,23 +13,21 @@ class _Dumper(yaml.CSafeDumper):
         return True
 
 
-def _reads_as_text(text: str) -> bool:
-    try:
-        return isinstance(plain_value(text), str)
-    except ValueError:
-        return False
-
-
 def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
     style = None
-    if not text.replace("\n", "").isprintable() or not _reads_as_text(text):
+    if not text.replace("\n", "").isprintable() or not isinstance(plain_value(text), str):
         style = '"'
     elif "\n" in text:
         style = "|"
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
+    return dumper.represent_scalar(f"{STANDARD_TAG}str", text, style)
+
+
+def _represent_timestamp(dumper: _Dumper, text: Timestamp) -> yaml.ScalarNode:
+    return dumper.represent_scalar(f"{STANDARD_TAG}timestamp", str(text))
 
 
 _Dumper.add_representer(str, _represent_text)
+_Dumper.add_representer(Timestamp, _represent_timestamp)
 
 
 def dump_all(documents: Iterable[Any], *, sort_keys: bool = False) -> str:
