@@ -1,26 +1,29 @@
-"""Refuses a values schema that would have helm fetch a URL or read a file."""
+"""Makes a chart's values schemas self-contained, since helm would fetch a URL or read a file."""
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
-from urllib.parse import urljoin
+from collections.abc import Mapping
+from contextlib import suppress
 
 import orjson
 
-from fetcher.errors import RenderFailed
-from fetcher.formats.objects import OCM_GROUP
+from fetcher.errors import BY_CODE, FetcherError, RenderFailed
+from fetcher.formats.objects import OCM_GROUP, json_digest
 from fetcher.formats.paths import join
-from fetcher.formats.urls import without_secrets
 from fetcher.render.budget import Budget
+from fetcher.render.helm.schema_bundle import Bundle, is_self_contained
+from fetcher.render.helm.schema_drafts import BUILT_IN
+from fetcher.render.helm.schema_links import BadSchema, Linker, parse
 from fetcher.sources.reader import TrackedReader
 from fetcher.text import without_bom
 
-_SCHEMA_FILE = re.compile(r"(charts/[^/]+/)*values\.schema\.json")
-_LOADING_KEYWORDS = ("$ref", "$dynamicRef", "$recursiveRef", "$schema")
-_BUILT_INTO_HELM = re.compile(
-    r"https?://json-schema\.org/(draft-0[467]/|draft/(2019-09|2020-12)/)?schema|urn:.*"
+# Helm ignores the entries of charts/ that begin with a dot or an underscore.
+_SCHEMA_FILE = re.compile(r"(charts/[^/._][^/]*/)*values\.schema\.json")
+_MAY_LOAD = re.compile(
+    rb'"\$(?:ref|dynamicRef|recursiveRef|schema)"\s*:\s*"(?!#|%b["#])' % BUILT_IN.pattern.encode()
 )
-_OWN_URL = "file:///values.schema.json"
+_ESCAPED_KEYWORD = re.compile(rb"\\u00(?:24|52|[67])")
+_SWITCH = re.compile(rb"condition|tags|enabled")
+_FAILING = re.compile(rb'\{"required":\["(\w+) (\([0-9a-f]{8}\)): ')
 SKIP_HINT = f', or annotate the Subscription with {OCM_GROUP}/skip-schema-validation: "true"'
 
 
@@ -28,64 +31,56 @@ def bundled_schemas(
     files: Mapping[str, bytes], reader: TrackedReader, folder: str, budget: Budget, hint: str = ""
 ) -> dict[str, bytes]:
     """Return a self-contained replacement for each of the chart's schemas that needs one."""
+    replacements = {}
     for path in filter(_SCHEMA_FILE.fullmatch, files):
-        name = join(folder, path)
+        if not (_MAY_LOAD.search(files[path]) or _ESCAPED_KEYWORD.search(files[path])):
+            continue
         try:
-            schema = orjson.loads(without_bom(files[path]).strip() or b"{}")
-            outside = next(_outside_references(schema), None)
-        except ValueError as error:
-            raise RenderFailed(f"{name} is not a valid JSON schema; fix it{hint}") from error
-        if outside is not None:
-            raise RenderFailed(
-                f"{name} refers to {without_secrets(outside)!r}, which is outside it and is not "
-                f"loaded; copy that schema into the file{hint}"
-            )
-    return {}
+            bundle = _bundle(files[path], join(folder, path), reader, budget, hint)
+        except FetcherError as error:
+            if not _may_be_disabled(path, files):
+                raise
+            bundle = _failing_schema(error)
+        if bundle:
+            replacements[path] = bundle
+    return replacements
 
 
-def _outside_references(schema: Any) -> Iterator[str]:
-    bundled = _bundled(schema)
-    pending = [(schema, _OWN_URL)]
-    while pending:
-        node, base = pending.pop()
-        if isinstance(node, list):
-            pending += ((item, base) for item in node)
-        elif isinstance(node, dict):
-            base = _base(node, base)
-            pending += ((value, base) for value in node.values())
-            for target in (node[key] for key in _LOADING_KEYWORDS if key in node):
-                url = target.partition("#")[0] if isinstance(target, str) else ""
-                if (
-                    url
-                    and not _BUILT_INTO_HELM.fullmatch(url)
-                    and urljoin(base, url) not in bundled
-                ):
-                    yield url
+def deferred_failure(files: Mapping[str, bytes], errors: str) -> FetcherError | None:
+    """Why a subchart's schema could not be bundled, if helm's errors show that it needed it."""
+    for path, content in files.items():
+        found = path.endswith("values.schema.json") and _FAILING.match(content)
+        if found and found[2].decode() in errors and (code := found[1].decode()) in BY_CODE:
+            with suppress(ValueError):
+                return BY_CODE[code](orjson.loads(content)["required"][0].partition(": ")[2])
+    return None
 
 
-def _bundled(schema: Any) -> set[str]:
-    """The URLs that resolve within the file: its own `$id`, and those of its definitions."""
-    if not _honours_id(schema):
-        return set()
-    base = _base(schema, _OWN_URL)
-    definitions = schema.get("definitions" if _is_draft_7_or_older(schema) else "$defs")
-    parts = definitions.values() if isinstance(definitions, dict) else ()
-    return {base} | {
-        _base(part, base) for part in parts if _honours_id(part, _is_draft_7_or_older(schema))
-    }
+def _bundle(
+    content: bytes, name: str, reader: TrackedReader, budget: Budget, hint: str
+) -> bytes | None:
+    try:
+        linker = Linker(parse(without_bom(content)), reader, budget)
+        linker.link()
+        return None if is_self_contained(linker) else Bundle(linker).encode()
+    except (ValueError, orjson.JSONEncodeError):
+        raise RenderFailed(f"{name} is not a valid JSON schema; fix it{hint}") from None
+    except BadSchema as error:
+        raise RenderFailed(f"{name} {error}{hint}") from None
+    except FetcherError as error:
+        detail = f"{name} refers to a schema that cannot be loaded: {error.detail}{hint}"
+        raise type(error)(detail, retry_after=error.retry_after) from None
 
 
-def _is_draft_7_or_older(schema: dict[str, Any]) -> bool:
-    return "draft-0" in str(schema.get("$schema"))
+def _may_be_disabled(path: str, files: Mapping[str, bytes]) -> bool:
+    """Whether a chart above this schema's may have a condition or a tag for a dependency."""
+    steps = path.split("/")
+    parents = ("/".join(steps[:end]) for end in range(0, len(steps) - 1, 2))
+    lists = (join(p, name) for p in parents for name in ("Chart.yaml", "requirements.yaml"))
+    return any(_SWITCH.search(files.get(name, b"")) for name in lists)
 
 
-def _honours_id(schema: Any, within_old: bool = False) -> bool:
-    """Whether a schema's `$id` counts. Draft 4 has none, and up to draft 7 a `$ref` disables it."""
-    if not isinstance(schema, dict) or "draft-04" in str(schema.get("$schema")):
-        return False
-    return "$ref" not in schema or not (within_old or _is_draft_7_or_older(schema))
-
-
-def _base(node: dict[str, Any], outer: str) -> str:
-    own = node.get("$id")
-    return urljoin(outer, own.partition("#")[0]) if isinstance(own, str) else outer
+def _failing_schema(error: FetcherError) -> bytes:
+    """A schema that no values meet. helm prints the error only if the subchart is enabled."""
+    message = f"{error.code} ({json_digest(error.detail)[:8]}): {error.detail}"
+    return orjson.dumps({"required": [message], "maxProperties": 0})
