@@ -61,7 +61,7 @@ def pop_field(node: dict[str, Any], name: str) -> Any:
 
 
 def is_inline(text: str) -> bool:
-    return "\n" in text or text.lstrip().startswith("{")
+    return "\n" in text or text.lstrip().startswith(("{", "#"))
 
 
 def _keys(node: Any, step: str) -> Iterator[Any]:

@@ -2,7 +2,10 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import Literal
 from urllib.parse import unquote
+
+Reading = Literal["file", "repository"]
 
 _HTTP = re.compile(r"https?://", re.IGNORECASE)
 _GIT = re.compile(
@@ -51,7 +54,7 @@ def git_folder(reference: str) -> GitFolder | None:
 
 
 def names_file(reference: str) -> bool:
-    """Whether a URL among the resources refers to a file, and not to a repository."""
+    """Whether a URL among the resources looks like a file's, and not like a repository's."""
     if not is_http(reference):
         return False
     address, parameters = _split(reference)
@@ -60,6 +63,21 @@ def names_file(reference: str) -> bool:
         return True
     unlike_git = _DOWNLOAD.search(place) or parameters.keys() - _GIT_PARAMETERS
     return not folder.marked and bool(unlike_git or (place.count("/") < 2 and not folder.ref))
+
+
+def readings(reference: str) -> tuple[Reading, ...]:
+    """What a URL among the resources may be, in the order in which to try it.
+
+    kustomize always begins with the file. Where the form points to a repository, that would only
+    fetch its web page at each look-up, and make the result depend on that page's server.
+    """
+    folder, (address, parameters) = git_folder(reference), _split(reference)
+    if folder is None or (_MANIFEST_NAME.search(address) and parameters.keys() - _GIT_PARAMETERS):
+        return ("file",)
+    on_github = address.lower().startswith("https://github.com/")
+    if not names_file(reference) and (folder.marked or "ref" in parameters or on_github):
+        return "repository", "file"
+    return "file", "repository"
 
 
 def _split(reference: str) -> tuple[str, dict[str, str]]:

@@ -11,6 +11,7 @@ any other file does not cause a new build.
 
 import copy
 import posixpath
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -22,13 +23,15 @@ from fetcher.errors import LimitExceeded
 from fetcher.formats import gojson, yamlio
 from fetcher.formats.paths import join, resolve_path
 from fetcher.formats.urls import without_secrets
-from fetcher.render.kustomize import fields, files, remotes
+from fetcher.render.kustomize import fields, files, remotes, urls
 from fetcher.render.kustomize.charts import ChartStager
 from fetcher.render.kustomize.plugins import read_configs
 from fetcher.render.kustomize.staging import Folder, Staging, shown_reference
 
 _MAX_LOCAL_DEPTH = 50
 _NON_TRANSFORMING_KEYS = {"apiversion", "kind", "metadata", "resources", "bases"}
+_WITH_INLINE_YAML = ("patches", "generators", "transformers", "validators")
+_BLOCK_SCALAR_IN_JSON = re.compile(rb"[|>]\+?\\n")
 
 
 @dataclass(frozen=True)
@@ -83,13 +86,13 @@ class Walk:
             case "component" if _local_kind(step.folder, reference) == "file":
                 raise step.folder.error(f"the component {reference!r} must be a folder")
             case "component":
-                return self._base(step, reference)
-            case "plugin" if fields.is_inline(reference):
+                return self._base(step, self._locate(step.folder, reference))
+            case "plugin" if _is_inline(step.folder, reference):
                 configs = self._configs(step.folder, reference.encode(), "an inline plugin config")
                 return configs.decode()
             case "plugin":
                 return self._resource(replace(step, plugins_of=step.folder), reference)
-            case "patch" if fields.is_inline(reference):
+            case "patch" if _is_inline(step.folder, reference):
                 return reference
             case "data":
                 return files.add_data(self.staging, step.folder, reference)
@@ -99,16 +102,18 @@ class Walk:
 
     def _resource(self, step: _Step, reference: str) -> str:
         folder = step.folder
-        if not remotes.names_file(reference) and _local_kind(folder, reference) != "file":
-            return self._base(step, reference)
+        if remotes.is_http(reference):
+            if base := urls.base_at(folder, reference, self._locate):
+                return self._base(step, base)
+        elif _local_kind(folder, reference) != "file":
+            return self._base(step, self._locate(folder, reference))
         if step.plugins_of is None:
             return files.add_yaml(self.staging, folder, reference)
         content, name = files.read(folder, reference), files.name_of(folder, reference)
         configs = self._configs(step.plugins_of, content, name)
         return files.add(self.staging, folder, reference, configs, changed=configs != content)
 
-    def _base(self, step: _Step, reference: str) -> str:
-        base = self._locate(step.folder, reference)
+    def _base(self, step: _Step, base: Folder) -> str:
         inner = replace(step, chain=(*step.chain, base))
         _check_chain(inner.chain)
         visit = base.staged, step.plugins_of.staged if step.plugins_of else None
@@ -119,10 +124,12 @@ class Walk:
         return "./" + posixpath.relpath(f"/{base.staged}", f"/{step.folder.staged}")
 
     def _locate(self, parent: Folder, reference: str) -> Folder:
-        if _local_kind(parent, reference) == "folder":
+        remote = remotes.git_folder(reference)
+        # kustomize clones these even if a folder has the same name.
+        on_github = remote and reference.lower().startswith("github.com/")
+        if not on_github and _local_kind(parent, reference) == "folder":
             path = parent.reader.real_path(parent.locate(reference))
             return replace(parent, path=path, shown=_shown(parent, path))
-        remote = remotes.git_folder(reference)
         if remote is None:
             if "://" in reference:
                 raise parent.error(
@@ -166,10 +173,19 @@ def _read_kustomization(folder: Folder) -> tuple[str, dict[str, Any]]:
     if len(names) != 1:
         raise folder.error(f"it needs exactly one of {', '.join(KUSTOMIZATION_NAMES)}")
     path = join(folder.path, names[0])
-    documents = yamlio.load_all(reader.read(path), _shown(folder, path), reader.settings) or [{}]
-    if not isinstance(documents[0], dict):
+    content = reader.read(path)
+    load = partial(yamlio.load_first, content, _shown(folder, path), reader.settings)
+    kustomization = load()
+    if not isinstance(kustomization, dict | None):
         raise folder.error(f"{names[0]} must be a map")
-    return names[0], documents[0]
+    if kustomization and not content.endswith(b"\n"):
+        # Staged bytes go into fingerprints. So inline YAML at the file's end gets a final line
+        # break, unless that could end up in one of its own values.
+        for key, value in load(ends_line=True).items():
+            is_yaml = key.casefold().startswith(_WITH_INLINE_YAML)
+            if is_yaml and not _BLOCK_SCALAR_IN_JSON.search(gojson.encode(value)):
+                kustomization[key] = value
+    return names[0], kustomization or {}
 
 
 def _shown(neighbour: Folder, path: str) -> str:
@@ -179,6 +195,10 @@ def _shown(neighbour: Folder, path: str) -> str:
 def _local_kind(folder: Folder, reference: str) -> str | None:
     path = None if "://" in reference else resolve_path(folder.path, reference)
     return None if path is None else folder.reader.kind(path)
+
+
+def _is_inline(folder: Folder, text: str) -> bool:
+    return fields.is_inline(text) and ("\n" in text or _local_kind(folder, text) != "file")
 
 
 def _check_chain(chain: tuple[Folder, ...]) -> None:

@@ -119,7 +119,32 @@ metadata: {name: labels}
 labels: {answer: yes}
 fieldSpecs: [{path: metadata/labels, create: true}]
 """
+# Its patch is above the kustomization, so the file that has this config is rewritten.
+REWRITTEN = f"""{plugin("PatchTransformer", path="../p.yaml")}
+---
+apiVersion: builtin
+kind: AnnotationsTransformer
+metadata: {{name: notes}}
+fieldSpecs: [{{path: metadata/annotations, create: true}}]
+annotations:
+  own: kept
+  !!merge <<: [{{own: merged, y: n}}, {{y: later, day: 2024-01-31}}]
+  last: |
+    no line break"""
 CASES = {
+    "a rewritten plugin config": overlay({"t.yaml": REWRITTEN}, transformers=["t.yaml"])
+    | {"p.yaml": SCALE},
+    "a merge, and no final line break": {
+        "app/kustomization.yaml": "namePrefix: a-\n!!merge <<: {namePrefix: b-}\n"
+        "configMapGenerator:\n- name: a\n  literals:\n  - |\n    v=1"
+    },
+    "a base with a broken second document": overlay()
+    | {"base/kustomization.yaml": "resources: [app.yaml]\n---\na: b: c\n"},
+    "empty plugin configs, and names in braces": overlay(
+        {"{p}.yaml": SCALE, "{t}.yaml": f"{{}}\n---\nkind: List\nitems:\n---\n{LABELS}"},
+        patchesStrategicMerge=["{p}.yaml"],
+        transformers=["{t}.yaml", "# none"],
+    ),
     "transformers": overlay(
         namespace="other",
         nameSuffix="-b",

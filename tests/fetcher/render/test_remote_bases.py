@@ -134,6 +134,75 @@ def test_a_remote_file_is_followed_and_its_query_stays_private(service, git, sta
     assert {call.target for call in web.calls} == {"/a.yaml?token=quince"}
 
 
+PAGE = "<!DOCTYPE html>\n<pre>\nkind: ConfigMap\n</pre>"
+
+
+@pytest.mark.parametrize(
+    ("path", "served", "value"),
+    [
+        ("install/latest", cm("a", "file"), "file"),
+        ("install/latest?version=1", cm("a", "file"), "file"),
+        ("install/latest?ref=v1", cm("a", "file"), "file"),
+        ("files/a.git/latest", cm("a", "file"), "file"),
+        (f"org/lib/deploy?{PLAIN}", cm("a", "file"), "file"),
+        (f"org/lib/gone?ref=main&{PLAIN}", cm("a", "file"), "file"),
+        (f"org/lib/deploy?{PLAIN}", None, "base"),
+        (f"org/lib/deploy?{PLAIN}", PAGE, "base"),
+        (f"org/lib/deploy?{PLAIN}", '{"error": "log in"}', "base"),
+        (f"org/lib/raw?{PLAIN}", None, "base"),
+        (f"org/lib//a.yaml?{PLAIN}", PAGE, "base"),
+    ],
+)
+def test_a_url_is_a_file_or_a_repository_as_for_kustomize(
+    service, git, tmp_path, path, served, value
+):
+    folders = [under(name, base("base")) for name in ("deploy", "raw", "a.yaml")]
+    git.repository(folders[0] | folders[1] | folders[2], "org/lib")
+    git.files = {"/" + path.partition("?")[0]: served} if served else {}
+    files = kustomization(resources=[f"{git.url}/{path}"])
+    write(tmp_path, files)
+    answer = service.resolve(git.repository(files).request())
+    assert delivered(answer) == printed(tmp_path, "kustomize", "build")
+    assert (answer.data, answer.warnings) == ({"a": value}, [])
+
+
+def test_a_repositorys_page_is_not_fetched_where_the_form_says_enough(service, git):
+    library = git.repository(base(), "org/lib")
+    for number, url in enumerate([library.url, f"{git.url}/org/lib?ref=main"]):
+        assert service.resolve(using(git, url, name=f"app{number}").request()).data == {"a": "1"}
+    assert all(call.path.endswith(("/info/refs", "/git-upload-pack")) for call in git.calls)
+
+
+def test_an_outage_or_an_empty_page_gives_no_other_answer(service, git):
+    git.repository(under("deploy", base("base")), "org/lib")
+    request = using(git, f"{git.url}/org/lib/deploy").request()
+    git.intercept = lambda call: Reply(503) if call.path == "/org/lib/deploy" else None
+    service.refusal(request, "SourceUnreachable")
+    git.intercept, git.files["/org/lib/deploy"] = lambda call: None, ""
+    assert service.resolve(request).data == {"a": "base"}
+
+
+@pytest.mark.parametrize(
+    ("reply", "code", "words"),
+    [
+        (Reply(404), "SourceNotFound", "/install/latest answered HTTP 404"),
+        (Reply(401), "SourceAuthFailed", "/install/latest answered HTTP 401"),
+        (Reply(200, PAGE), "InvalidManifest", "perhaps a login page"),
+        (Reply(200, ""), "InvalidManifest", "does not begin with a Kubernetes object"),
+        (Reply(200, "a: b: c"), "InvalidManifest", "/install/latest:1: mapping values"),
+    ],
+)
+def test_a_url_that_is_neither_names_both_causes(service, git, reply, code, words):
+    git.intercept = lambda call: reply if call.path == "/install/latest" else None
+    app = using(git, f"{git.url}/install/latest?version=quince")
+    detail = service.refusal(app.request(), code)
+    assert (words in detail, "As a repository: " in detail, "quince" in detail) == (
+        True,
+        True,
+        False,
+    )
+
+
 def test_a_cycle_shows_its_chain(service, git):
     one, two = f"{git.url}/one.git", f"{git.url}/two.git"
     using(git, two, name="one")
