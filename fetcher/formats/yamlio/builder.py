@@ -31,6 +31,7 @@ KeepText = Literal["nothing", "labels", "all"]
 """Which scalars stay strings, so that `1.10` is not read as 1.1. `labels` includes annotations."""
 
 _NO_KEY, _MERGE = object(), object()
+_NUMBERS = frozenset((int, float))
 _MERGE_TAGS = ("!", f"{STANDARD_TAG}merge")
 
 
@@ -173,7 +174,7 @@ class Builder:
         if parent and parent.key is _NO_KEY and type(parent.value) is dict:
             parent.key = value if type(value) is str else self._key(value, event)
             return
-        if type(value) in (int, float):
+        if type(value) in _NUMBERS:
             value = json_number(value) if math.isfinite(value) else self._not_finite(event)
         if parent is None:
             self._anchors.clear()
