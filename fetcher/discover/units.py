@@ -126,7 +126,7 @@ class _UnitFinder:
         content = self._reader.read(file)
         if file.endswith("Chart.yaml"):
             self._take_chart(folder, file, content)
-        elif folder != self._target.path and self._head(content, file).get("kind") == "Component":
+        elif folder != self._target.path and self._is_component(content, file):
             self._units.skip(folder, "a kustomize Component is built only if the path names it")
         else:
             self._units.kustomizations.append(KustomizationUnit(folder))
@@ -134,7 +134,8 @@ class _UnitFinder:
 
     def _take_chart(self, folder: str, file: str, content: bytes) -> None:
         try:
-            head = self._head(content, file)
+            documents = yamlio.load_all(content, file, self._reader.settings, text=True)
+            head = documents[0] if documents and isinstance(documents[0], dict) else {}
             if head.get("type") == "library":
                 self._units.skip(folder, "a library chart is never rendered alone")
             else:
@@ -146,9 +147,9 @@ class _UnitFinder:
                 raise
             self._units.skip(folder, f"a broken chart that spec.name does not name: {error.detail}")
 
-    def _head(self, content: bytes, file: str) -> Manifest:
-        documents = yamlio.load_all(content, file, self._reader.settings, text=True)
-        return documents[0] if documents and isinstance(documents[0], dict) else {}
+    def _is_component(self, content: bytes, file: str) -> bool:
+        head = yamlio.load_first(content, file, self._reader.settings)
+        return isinstance(head, dict) and head.get("kind") == "Component"
 
 
 def _chart_unit(folder: str, file: str, head: Manifest) -> ChartUnit:

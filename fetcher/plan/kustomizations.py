@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from fetcher.models import Manifest
 from fetcher.plan.ocm import Override, PackageOverrides, Subscription
-from fetcher.plan.packages import as_map, map_in
+from fetcher.plan.packages import as_map, maps_in
 from fetcher.settings import Settings
 
 _FILE_NAMES = ("", "kustomization", "kustomization.yaml", "kustomization.yml")
@@ -27,11 +27,9 @@ def replaced_keys(subscription: Subscription, folder: str, settings: Settings) -
     keys: Manifest = {}
     for name, item in overrides_for(subscription, folder):
         what, value = f"the override of {name}", item.value
-        keys |= (
-            map_in(value.encode(), what, settings)
-            if isinstance(value, str)
-            else as_map(value, what)
-        )
+        is_text = isinstance(value, str)
+        for found in maps_in(value.encode(), what, settings) if is_text else [as_map(value, what)]:
+            keys |= found
     return keys
 
 

@@ -67,7 +67,7 @@ def read_packages(
             elif not (ref := override.values_from):
                 package.fields.append(override)
             elif values := _values_from(ref, subscription.metadata.namespace, objects, settings):
-                package.values.append(values)
+                package.values += values
                 package.sensitive |= ref.kind == "Secret"
                 package.size += (size := len(orjson.dumps(values)))
                 total += size
@@ -86,32 +86,34 @@ def _check_one_form(entry: PackageOverrides, override: Override) -> None:
 
 def _values_from(
     ref: ValuesFrom, namespace: str, objects: RequestObjects, settings: Settings
-) -> Manifest:
+) -> list[Manifest]:
+    """The layers of values in the key: one for each YAML document that is not empty."""
     full_name = f"{namespace}/{ref.name}"
     if ref.optional and not objects.has(ref.kind, full_name):
-        return {}
+        return []
     content = objects.data(ref.kind, full_name, "valuesFrom").get(ref.values_key)
     if content is None:
         if ref.optional:
-            return {}
+            return []
         raise MissingReference(f"valuesFrom: {ref.kind} {full_name} has no key {ref.values_key}")
     what = f"{ref.kind} {full_name}, key {ref.values_key}"
     if not ref.target_path:
-        return map_in(content, what, settings)
+        return maps_in(content, what, settings)
     try:
         text = content.decode()
     except UnicodeDecodeError:
         raise InvalidRequest(f"{what}: a Helm value must be UTF-8 text") from None
     values: Manifest = {}
     set_path(values, ref.target_path, text, "valuesFrom.targetPath")
-    return values
+    return [values]
 
 
-def map_in(content: bytes, what: str, settings: Settings) -> Manifest:
+def maps_in(content: bytes, what: str, settings: Settings) -> list[Manifest]:
     try:
-        return as_map(yamlio.load(content, what, settings), what)
+        documents = yamlio.load_all(content, what, settings)
     except InvalidManifest as error:
         raise InvalidRequest(error.detail) from None
+    return [found for document in documents if (found := as_map(document, what))]
 
 
 def as_map(value: Any, what: str) -> Manifest:

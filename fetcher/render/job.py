@@ -59,6 +59,8 @@ class RenderJob:
     """It uses a Secret's values, so its result stays in memory."""
     is_partial: bool = False
     """Remote inputs that the render does not need were left out, though fingerprints cover them."""
+    warnings: tuple[Notice, ...] = ()
+    """What was noticed while reading. The key does not cover it, so it is not cached."""
 
 
 @contextmanager

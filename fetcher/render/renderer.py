@@ -51,7 +51,8 @@ class Renderer:
     ) -> Render:
         whole = Render(skipped=units.skipped)
         parts = await session.run(self._render_files, reader, units.files) if units.files else []
-        parts += await self._run_jobs(self._preparers(units, reader, plan, whole.warnings), session)
+        preparers = self._preparers(units, reader, plan, whole.warnings)
+        parts += await self._run_jobs(preparers, session, whole.warnings)
         await session.run(_append, whole, parts, target.path)
         return whole
 
@@ -79,19 +80,24 @@ class Renderer:
             )
         return preparers
 
-    async def _run_jobs(self, preparers: dict[str, _Prepare], session: SourceSession) -> _Parts:
+    async def _run_jobs(
+        self, preparers: dict[str, _Prepare], session: SourceSession, warnings: list[Notice]
+    ) -> _Parts:
         """Run a few jobs at a time, since each holds all its files in memory.
 
         If several fail, the error of the first path is raised, so that it is the same every time.
         """
         pending = iter(sorted(preparers))
         parts: dict[str, bytes] = {}
+        noticed: dict[str, tuple[Notice, ...]] = {}
         errors: dict[str, Exception] = {}
 
         async def work() -> None:
             while not errors and (path := next(pending, None)) is not None:
                 try:
-                    parts[path] = await self._run_job(preparers[path], session)
+                    job = await session.run(preparers[path], False)
+                    noticed[path] = job.warnings
+                    parts[path] = await self._run_job(job, preparers[path], session)
                     self._check_size(sum(map(len, parts.values())))
                 except Exception as error:
                     errors[path] = error
@@ -100,16 +106,16 @@ class Renderer:
         await asyncio.gather(*(work() for _ in range(workers)))
         if errors:
             raise errors[min(errors)]
+        warnings += (notice for path in sorted(noticed) for notice in noticed[path])
         return sorted(parts.items())
 
-    async def _run_job(self, prepare: _Prepare, session: SourceSession) -> bytes:
+    async def _run_job(self, job: RenderJob, prepare: _Prepare, session: SourceSession) -> bytes:
         """Render a unit without the remote inputs that it does not need, such as a disabled chart.
 
         The digest of volatile fields derives from all inputs, so a unit that turns out to have some
         is rendered again with all. An input that is gone for good is then left out. An outage stays
         an error, since a digest that moved with it would rotate the generated values.
         """
-        job = await session.run(prepare, False)
         packed = await self.cache.of_job(job)
         if job.is_partial and await session.run(_has_volatile_fields, packed):
             try:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 from fetcher.cache.memory import MemoryCache
 from fetcher.cache.singleflight import SingleFlight
+from fetcher.errors import AccessError, ContentError
 from fetcher.metrics import Metrics
 from fetcher.shape import Shaped
 from fetcher.sources.session import Input, SourceSession
@@ -70,7 +71,10 @@ class ResultCache:
             return None
         inputs, moved = [], False
         for known in cached.inputs:
-            revision = (await session.pin(known.source, known.selector)).revision
+            try:
+                revision = (await session.pin(known.source, known.selector)).revision
+            except (AccessError, ContentError):
+                return None  # A new build may do without this source. If not, it fails in turn.
             if revision.key != known.revision_key:
                 tree = await session.tree(known.source, known.selector)
                 if not await session.run(known.read_set.still_matches, tree):

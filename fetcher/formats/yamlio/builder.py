@@ -45,6 +45,8 @@ class _OpenCollection:
     nodes_before: int
     height: int = 1
     key: Any = _NO_KEY
+    spelled_key: str = ""
+    """How the last key was written, in a map whose values keep their spelling."""
 
     @property
     def awaits_key(self) -> bool:
@@ -112,8 +114,9 @@ class Builder:
             if not text and self._parser.has_comma_in_tag(event):
                 raise ValueError("kubectl would read this comma as part of the tag; add a space")
             value = tagged_value(event.tag, text)
-        elif not event.style and not (parent and parent.keeps_text and self._stays(parent, text)):
-            value = self._plain_value(text)
+        elif not event.style:
+            keeps_text = parent and parent.keeps_text and text not in NULLS
+            value = self._kept(parent, text) if parent and keeps_text else self._plain_value(text)
         if event.anchor:
             self._anchors[event.anchor] = value, 1 + len(text) // 64, 0
         # Long text counts as many nodes, or aliases of it could expand to a huge result within the
@@ -124,9 +127,20 @@ class Builder:
         else:
             self._add(value, 0, event)
 
-    def _stays(self, parent: _OpenCollection, text: str) -> bool:
-        """Whether a scalar keeps its spelling. A label's key does not: kubectl converts it."""
-        return text not in NULLS and (self._keep_text == "all" or not parent.awaits_key)
+    def _kept(self, parent: _OpenCollection, text: str) -> Any:
+        """An unquoted scalar in a collection that keeps spellings.
+
+        kubectl turns the label `on: a` into `true: a`, so that is followed. It refuses `on: 1`, so
+        that pair stays as it is written.
+        """
+        if self._keep_text == "all":
+            return text
+        if parent.awaits_key:
+            parent.spelled_key = text
+            return self._plain_value(text)
+        if parent.spelled_key not in ("", "<<") and not isinstance(self._plain_value(text), str):
+            parent.key = parent.spelled_key
+        return text
 
     def _open(self, event: Any) -> None:
         self._check_depth(event, 1)
@@ -191,7 +205,7 @@ class Builder:
             self._merge(parent.value, _maps(value))
         else:
             parent.value[parent.key] = value
-        parent.key = _NO_KEY
+        parent.key, parent.spelled_key = _NO_KEY, ""
 
     def _merge(self, target: dict[str, Any], maps: list[dict[str, Any]]) -> None:
         """Apply a `<<` key. As in kubectl, it also overwrites the keys that come before it."""

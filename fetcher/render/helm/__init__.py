@@ -17,7 +17,7 @@ from fetcher.render.helm.failures import without_values
 from fetcher.render.helm.files import ChartFiles
 from fetcher.render.helm.output import OutputReader
 from fetcher.render.helm.prelude import Prelude, asks_for_apis
-from fetcher.render.helm.schema import SKIP_HINT, bundled_schemas
+from fetcher.render.helm.schema import SKIP_HINT, bundled_schemas, deferred_failure
 from fetcher.render.helm.values import merged_values
 from fetcher.render.job import Render, RenderJob, cache_key, fingerprint_of
 from fetcher.render.sandbox.tools import Tool, Tools, failure_message
@@ -38,7 +38,7 @@ def prepare(
     """Read the chart and its values, and return the job that renders them."""
     helm = tools.find("helm")
     budget = Budget(reader.settings, f"the chart {path}".strip())
-    merged = merged_values(reader, path, release)
+    merged = merged_values(reader, path, release, _is_helm_3(helm))
     chart, values = load_chart(reader, path, merged, budget, fetch_all), merged.text
     files = chart.for_helm
     if not release.allow_ciphertext and sops.has_metadata(files.get("values.yaml", b"")):
@@ -60,7 +60,11 @@ def prepare(
     )
     context = run.arguments(cluster.api_versions), release.revision, is_complete, release.sensitive
     key = cache_key(schemas, "helm", helm.identity, path, fingerprint, context)
-    return RenderJob("helm", key, run, release.sensitive, chart.is_partial)
+    return RenderJob("helm", key, run, release.sensitive, chart.is_partial, merged.warnings)
+
+
+def _is_helm_3(helm: Tool) -> bool:
+    return helm.identity.startswith("v3.")
 
 
 @dataclass(frozen=True)
@@ -103,7 +107,7 @@ class _Template:
         render = mark_volatile(render_once, calls, self.fingerprint, unit, sensitive)
         if crds.have_duplicates(render.documents):
             # Helm 3 keeps a CRD that exists, whereas Helm 4 applies over it.
-            last_wins = not self.helm.identity.startswith("v3.")
+            last_wins = not _is_helm_3(self.helm)
             render.documents = crds.by_precedence(
                 render.documents, self.files, self.path, self.tools.settings, last_wins
             )
@@ -126,7 +130,7 @@ class _Template:
         result = self.tools.run(self.helm, arguments, archive, values)
         if not result.ok:
             message = failure_message(result.errors)
-            raise RenderFailed(
+            raise deferred_failure(files, message) or RenderFailed(
                 without_values(message, self.path, files)
                 if withhold
                 else f"helm cannot render {self.path or self.chart.name}: {message}"

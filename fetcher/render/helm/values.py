@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fetcher.errors import InvalidManifest, InvalidRequest, PathNotFound
 from fetcher.formats import gojson, sops, yamlio
 from fetcher.formats.paths import resolve_path
-from fetcher.models import Manifest
+from fetcher.models import Manifest, Notice
 from fetcher.plan.packages import Release, ValuesFile
 from fetcher.sources.reader import TrackedReader
 
@@ -17,13 +17,23 @@ class Values:
     text: bytes
     merged: Manifest | None
     """None if they are merged by another program, in a way that is not followed here."""
+    warnings: tuple[Notice, ...] = ()
 
 
-def merged_values(reader: TrackedReader, chart: str, release: Release) -> Values:
+def merged_values(reader: TrackedReader, chart: str, release: Release, is_helm_3: bool) -> Values:
     merged: Manifest = {}
+    warnings = []
     for layer in release.values:
         if isinstance(layer, ValuesFile):
-            what, documents = f"the valuesFile {layer.path}", _read(reader, chart, layer.path)
+            what, documents = (
+                f"the valuesFile {layer.path}",
+                _read(reader, chart, layer.path, is_helm_3),
+            )
+            if is_helm_3 and len(documents) > 1:
+                message = (
+                    f"all documents of {what} are merged, as by Helm 4; Helm 3 reads only the first"
+                )
+                warnings.append(Notice(code="DiffersFromHelm", message=message))
         else:
             what, documents = "a valuesFrom or an inline value", [layer]
         for document in documents:
@@ -31,21 +41,24 @@ def merged_values(reader: TrackedReader, chart: str, release: Release) -> Values
                 raise sops.refusal(what)
             merged = merge(merged, document)
     try:
-        return Values(gojson.encode(merged), merged)
+        return Values(gojson.encode(merged), merged, tuple(warnings))
     except TypeError:
         raise InvalidRequest(
             "the chart's values contain a number or text that cannot be written as JSON"
         ) from None
 
 
-def _read(reader: TrackedReader, chart: str, reference: str) -> list[Manifest]:
+def _read(reader: TrackedReader, chart: str, reference: str, is_helm_3: bool) -> list[Manifest]:
     path = resolve_path(reader.real_path(chart), reference)
     if path is None or reader.kind(path) != "file":
         fault = (
             "leaves the source" if path is None else f"does not exist (there is no file {path!r})"
         )
         raise PathNotFound(f"valuesFile {reference!r} {fault}; give a path relative to the chart")
-    documents = yamlio.load_all(reader.read(path), path, reader.settings)
+    documents = yamlio.load_all(content := reader.read(path), path, reader.settings)
+    if is_helm_3 and len(documents) == 1 and not content.endswith(b"\n"):
+        # Helm 3 adds no line break to a block scalar that ends the file.
+        documents = [yamlio.load_first(content, path, reader.settings)]
     if not all(isinstance(document, dict) for document in documents):
         raise InvalidManifest(f"{path}: a values file must be a map")
     return documents

@@ -9,6 +9,7 @@ from fetcher.formats import yamlio
 from fetcher.formats.objects import locate
 from fetcher.models import Cluster
 from fetcher.render.budget import Budget
+from fetcher.render.helm.schema import deferred_failure
 from fetcher.render.job import Document, Render, RenderJob, cache_key, fingerprint_of
 from fetcher.render.kustomize.charts import ChartStager
 from fetcher.render.kustomize.staging import SOURCE_ROOT, Folder, Staging
@@ -68,7 +69,9 @@ class _Build:
         origin = self.unit.shown
         if not result.ok:
             message = self.staging.with_user_names(failure_message(result.errors))
-            raise RenderFailed(f"kustomize cannot build {origin}: {message}")
+            raise deferred_failure(self.staging.files, message) or RenderFailed(
+                f"kustomize cannot build {origin}: {message}"
+            )
         documents = yamlio.load_all(result.output, f"the output of {origin}", self.tools.settings)
         manifests, skipped = objects_in(documents, origin)
         for manifest in manifests:

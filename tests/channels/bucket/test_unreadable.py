@@ -72,10 +72,11 @@ def test_an_outage_of_a_needed_object_gives_a_stale_answer(service, server):
     assert (answer["source"]["stale"], answer.data) == (True, {"a": "1"})
 
 
-def test_keys_that_may_list_but_not_read_lead_to_the_secondary_channel(service, server, start):
+@pytest.mark.parametrize("readable", [{}, {"good.yaml": cm("b")}], ids=["all", "some"])
+def test_denied_objects_lead_to_the_secondary_channel(service, server, start, readable):
     mirror = start(BucketServer)
     for bucket in (server, mirror):
-        bucket.put({"bad.yaml": cm("a")})
+        bucket.put({"bad.yaml": cm("a")} | readable)
     server.intercept = failing(DENIED)
     body = server.request(spec={"secondaryChannel": "channels/mirror"})
     body["channels"] += request("ObjectBucket", f"{mirror.url}/{mirror.name}")["channels"]

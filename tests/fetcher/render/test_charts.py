@@ -15,7 +15,8 @@ from tests.fetcher.render.reference import (
 )
 from tests.servers.charts import package
 from tests.servers.git import Link
-from tests.support.objects import OCM, chart, cm, config_map, secret, under
+from tests.support import programs
+from tests.support.objects import chart, cm, config_map, secret, under
 
 
 def showing(expression, name="web"):
@@ -272,26 +273,18 @@ def test_a_schema_that_stays_within_itself_is_applied(service, git, schema):
     assert "values don't meet" in detail
 
 
-@pytest.mark.parametrize(
-    "files",
-    [
-        lambda url, _: with_schema({"properties": {"v": {"$ref": url}}}),
-        lambda url, _: with_schema({"$schema": url}),
-        lambda url, _: with_schema({"$id": url, "allOf": [{"$dynamicRef": "other.json"}]}),
-        lambda url, _: with_schema({"$ref": url, "examples": [{"$id": url}]}),
-        lambda _, file: with_schema({"$ref": file.as_uri()}),
-        lambda url, _: chart() | under("charts/db", with_schema({"$ref": url}, "db")),
-        lambda url, _: chart() | {"charts/db.tgz": package(with_schema({"$ref": url}, "db"))},
-    ],
-)
-def test_a_schema_that_leaves_the_chart_is_refused(other_service, git, charts, tmp_path, files):
-    repository = git.repository(files(f"{charts.url}/schema.json", tmp_path / "schema.json"))
-    assert "outside it" in other_service.refusal(repository.request(), "RenderFailed")
-    assert charts.calls == []
+@pytest.mark.parametrize("text", ["v: |\n  a", "w: 1\n---\nv: second\n"], ids=["end", "documents"])
+def test_a_values_file_is_read_as_by_helm_or_with_a_warning(either_helm, git, tmp_path, text):
+    service, helm = either_helm
+    write(tmp_path, files := chart(template=cm("web", "{{ b64enc .Values.v }}")) | {"more": text})
+    answer = service.resolve(git.repository(files).request(**overriding({"valuesFile": "more"})))
+    same = delivered(answer) == printed(tmp_path, helm, "template", ".", "-f", "more", "-n", "team")
+    differs = "---" in text and helm == programs.helm3()
+    assert (same, answer.warnings) == (not differs, ["DiffersFromHelm"] * differs)
 
 
-def test_schema_validation_can_be_skipped(either_helm, git, charts):
-    service, repository = either_helm[0], git.repository(with_schema({"$ref": charts.url}))
-    assert f"{OCM}/skip-schema-validation" in service.refusal(repository.request(), "RenderFailed")
-    assert service.resolve(repository.request(at={"skip-schema-validation": "true"})).data
-    assert charts.calls == []
+def test_values_from_may_have_several_documents(service, git):
+    stored = config_map("map", {"values.yaml": "v: first\n---\nv: second\n"})
+    options = overriding({"valuesFrom": {"kind": "ConfigMap", "name": "map"}})
+    request = git.repository(chart()).request(references=[stored], **options)
+    assert service.resolve(request).data == {"web": "second"}

@@ -165,8 +165,24 @@ def test_volatile_fields_still_derive_from_a_dependency_that_is_off(service, git
     charts.intercept = lambda call: Reply(503)
     service.refusal(request, "SourceUnreachable")
     charts.intercept = lambda call: Reply(404)
-    answer = service.resolve(git.repository(files, "later").request())
+    answer = service.resolve(request)
     assert (answer.ids, answer.warnings) == (["apps/Deployment/team/web"], ["VolatileFields"])
+
+
+@pytest.mark.parametrize("wrap", [False, True], ids=["chart", "kustomization"])
+def test_the_schema_of_a_subchart_is_needed_only_while_that_is_on(service, git, charts, wrap):
+    """The subchart's own values decide, so it is not known beforehand whether it is on."""
+
+    def using(switch):
+        schema = {"values.schema.json": f'{{"$ref": "{charts.url}/missing.json"}}'}
+        database = chart("db", values=f"use: {switch}") | schema
+        files = needing("", "v: 1", condition="db.use") | under("charts/db", database)
+        built = kustomization(helmCharts=[{"name": "web"}]) | under("charts/web", files)
+        return git.repository(built if wrap else files, switch).request()
+
+    answer = service.resolve(using("false"))
+    assert (answer.data, answer.warnings) == ({"web": "1"}, [])
+    assert "missing.json" in service.refusal(using("true"), "SourceNotFound")
 
 
 def test_a_broken_chart_fails_only_a_subscription_that_may_mean_it(service, git):
