@@ -37,6 +37,7 @@ def named(api_version, kind):
         ("v1", "secret"),
     ],
 )
+@pytest.mark.slow
 def test_a_misspelled_kind_is_an_error(folder, tmp_path, api_version, kind):
     (folder / "two.yaml").write_text(named(api_version, kind))
     done = run_command(tmp_path, "resolve", "-f", folder)
@@ -58,6 +59,7 @@ def test_other_objects_get_a_warning_unless_they_are_for_the_hub(folder, tmp_pat
     ("options", "what"),
     [({}, "Subscription team/app"), ({"name": "b", "insecure": True}, "Channel channels/source")],
 )
+@pytest.mark.slow
 def test_two_objects_of_one_name_in_a_folder(repo, folder, tmp_path, command, options, what):
     (folder / "two.yaml").write_text(as_yaml(repo.request(at={"git-path": "b"}, **options)))
     done = run_command(tmp_path, *command, "-f", folder)

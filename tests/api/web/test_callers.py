@@ -37,6 +37,7 @@ def test_the_token_is_checked_before_the_body_and_the_query(start_service):
     assert service.metric("errors_total", code="Unauthenticated") == 2
 
 
+@pytest.mark.slow
 def test_the_command_reaches_a_tls_service_with_its_token(start_service, tmp_path, git):
     pair, ca = tmp_path / "pair.pem", tmp_path / "ca.pem"
     authority().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pair)
@@ -63,6 +64,7 @@ def test_the_command_reaches_a_tls_service_with_its_token(start_service, tmp_pat
         ({"denied_networks": "nonsense"}, "FETCHER_DENIED_NETWORKS"),
     ],
 )
+@pytest.mark.slow
 def test_the_service_refuses_to_start(tmp_path, settings, cause):
     done = run_command(tmp_path, "serve", "--port", "0", **settings)
     assert done.returncode == 1

@@ -53,6 +53,7 @@ DAMAGES = {
 }
 
 
+@pytest.mark.slow
 def test_a_damaged_store_costs_only_time(start_service, server):
     service = start_service()
     for number, (name, damage) in enumerate(DAMAGES.items()):
@@ -66,6 +67,7 @@ def test_a_damaged_store_costs_only_time(start_service, server):
         assert service.resolve(repository.request()).data == DATA | {"a": "2"}, name
 
 
+@pytest.mark.slow
 def test_a_restart_fetches_no_pack_and_a_kill_in_a_fetch_does_no_harm(start_service, server):
     service, repository = start_service(), server.repository(FILES)
     service.resolve(repository.request())

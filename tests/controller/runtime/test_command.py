@@ -36,6 +36,7 @@ def kubeconfig(url):
         (None, 404, ["--server", "fetcher:8080"], {}, "http(s)://"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_set_up(server, tmp_path, content, status, flags, settings, words):
     server.intercept = lambda call: Reply(status)
     path = tmp_path / "kubeconfig"

@@ -101,6 +101,7 @@ def resolve(service, git, files, **options):
 
 
 @pytest.mark.parametrize("field", FIELDS)
+@pytest.mark.slow
 def test_each_field_finds_its_file_here_above_and_at_a_url(service, git, start, tmp_path, field):
     (fields, content), web = FIELDS[field], start(WebServer)
     web.files["/f.yaml"] = content

@@ -62,6 +62,7 @@ def test_an_endless_template_is_stopped_and_leaves_nothing(start_service, git):
 
 
 @on_linux
+@pytest.mark.slow
 def test_memory_and_output_are_limited(start_service, git):
     service = start_service(
         render_memory_bytes=300 << 20, max_result_bytes=1 << 20, max_unpacked_bytes=1 << 20
@@ -90,6 +91,7 @@ def test_a_tool_killed_from_outside_is_not_the_contents_fault(service, git, file
 
 
 @on_linux
+@pytest.mark.slow
 def test_a_killed_service_leaves_no_process_and_the_next_no_file(start_service, git):
     service, marker = start_service(), "lemon-on-no-command-line"
     request = git.repository(ENDLESS).request(**overriding(inline({"v": marker})))

@@ -132,6 +132,7 @@ def test_a_failed_render_is_not_run_again(service, git):
     assert service.renders == before + 1
 
 
+@pytest.mark.slow
 def test_tiny_caches_cost_only_time(start_service, source):
     service = start_service(memory_cache_bytes=1, disk_cache_bytes=1)
     for value in ("two", "three"):

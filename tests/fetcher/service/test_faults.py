@@ -37,6 +37,7 @@ def measured(service, proxy, source):
 
 
 @pytest.mark.parametrize("fault", ["cut", "reset"])
+@pytest.mark.slow
 def test_a_connection_that_breaks_at_any_point(service, start, source, fault):
     proxy = start(FaultProxy, source.server.port)
     size = measured(service, proxy, source)
@@ -102,6 +103,7 @@ def test_a_damaged_cache(start_service, git, damage):
         assert service.resolve(repo.request(name="other")).data == {"web": value}
 
 
+@pytest.mark.slow
 def test_a_kill_during_a_fetch(start_service, git):
     service, repo = start_service(), git.repository({"a.yaml": cm("a", "old")})
     service.resolve(repo.request())

@@ -63,6 +63,7 @@ def test_a_hold_outlasts_an_outage_and_ends_with_recovery(service, git, repo):
     assert pending.result().json()["source"]["stale"] is False
 
 
+@pytest.mark.slow
 def test_a_thousand_holds_take_no_threads_and_share_a_poll(service, repo):
     body = json.dumps(waiting_request(service, repo, maxAgeSeconds=1)).encode()
     head = "POST /v1/resolve HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer t\r\n"
@@ -89,6 +90,7 @@ def test_a_thousand_holds_take_no_threads_and_share_a_poll(service, repo):
 
 
 @pytest.mark.parametrize("form", ["json", "yaml"])
+@pytest.mark.slow
 def test_a_held_request_does_not_keep_its_body(start_service, repo, form):
     service = start_service()
     request, padding = waiting_request(service, repo, maxAgeSeconds=3600), "\n" * (2 << 20)
@@ -120,6 +122,7 @@ def test_too_many_holds_and_sigterm(start_service, git, repo):
     service.process.wait(60)
 
 
+@pytest.mark.slow
 def test_a_hold_runs_out_while_its_poll_hangs(start_service, git, repo):
     service = start_service()
     body = waiting_request(service, repo, waitSeconds=3)
