@@ -6,6 +6,7 @@ import pytest
 
 from tests.servers.charts import ChartServer, package
 from tests.servers.git import GitServer, Submodule
+from tests.servers.lfs import LfsServer
 from tests.servers.registry import RegistryServer
 from tests.servers.ssh import SshServer
 from tests.support.objects import basic, chart, cm, request
@@ -179,3 +180,20 @@ def test_a_bad_entry_is_refused(service, start, entry):
     detail = service.refusal(body, "InvalidRequest")
     assert "entry 2 of loginOrigins" in detail
     assert "hidden" not in detail
+
+
+@pytest.mark.parametrize("listed", [True, False], ids=["listed", "unlisted"])
+def test_an_lfs_server_and_a_schema_get_the_login_only_if_listed(service, start, git, listed):
+    login = {"user": "ann", "accessToken": "s3cret"}
+    other = start(LfsServer, authorization=basic("ann", "s3cret"))
+    config = {"loginOrigins": other.url} if listed else {}
+    other.intercept = lambda call: (
+        call.path == "/schema.json" and call.headers["Authorization"] and Reply(200, "{}")
+    )
+    in_lfs = other.keep({"a.yaml": cm("a")}) | {".lfsconfig": f"[lfs]\nurl = {other.url}/lfs\n"}
+    with_schema = chart() | {"values.schema.json": f'{{"$ref": "{other.url}/schema.json"}}'}
+    for name, files in (("lfs", in_lfs), ("schema", with_schema)):
+        body = git.repository(files, name).request(credentials=login, config=config)
+        assert service.post(body).json().get("code") == (None if listed else "SourceAuthFailed")
+    sent = {call.headers["Authorization"] for call in other.calls}
+    assert sent == {basic("ann", "s3cret") if listed else None}
