@@ -10,11 +10,13 @@ One Subscription has one revision, which all its charts share.
 """
 
 from contextlib import suppress
+from dataclasses import dataclass
 
 from controller.apply.applier import Applier
-from controller.inventory.model import Inventory, Rendered, release_of
+from controller.inventory.model import Inventory, InventoryEntry, Rendered, release_of
 from controller.inventory.store import InventoryStore
 from controller.kube.api import METADATA
+from controller.kube.discovery import Discovery
 from controller.kube.kinds import CONFIG_MAP, SECRET, ObjectId
 from controller.objects import labels_of
 from controller.runtime.events import EventRecorder
@@ -35,57 +37,86 @@ async def resolve_install_or_upgrade(
     Releases that are found running in the cluster are added to the inventory. The caller saves it.
     """
     service.advance_not_before(inventory.observed_at)
-    request = request.model_copy(update={"is_upgrade": inventory.is_upgrade})
-    first = inventory.progress or Rendered(api_versions_complete=True)
-    current = None
-    # A chart that has changed may render only as what it now is: the next revision.
-    with suppress(RenderFailed, EmptyResult):
-        current = await service.resolve(
-            (inventory if inventory.digest else first).in_request(request)
-        )
+    asker = _Asker(request, service, applier.context.discovery)
+    current = await _compare(inventory, asker)
     if current:
         if current.response.digest == inventory.digest or current.response.schedule.blocked:
             return current
         await _adopt_running_releases(inventory, current.result, applier)
+    answer = await _resolve_next(inventory, current, asker, applier)
+    # If the comparison failed by a fault of the service, nothing may have changed after all.
+    if not current and (again := await _compare(inventory, asker)):
+        return again if again.response.digest == inventory.digest else answer
+    return answer
+
+
+@dataclass
+class _Asker:
+    """Asks for one Subscription's manifests in several ways, during one pass."""
+
+    request: ResolveRequest
+    service: ServiceClient
+    discovery: Discovery
+    _last: Answer | None = None
+
+    async def resolve(self, rendered: Rendered, is_upgrade: bool) -> Answer:
+        cluster = self.request.cluster
+        if rendered.api_versions_complete:
+            cluster = self.discovery.as_helm_sees(cluster)
+        fields = {"release_revision": rendered.release_revision, "is_upgrade": is_upgrade}
+        request = self.request.model_copy(update={**fields, "cluster": cluster})
+        if not (self._last and self._last.request == request):
+            self._last = await self.service.resolve(request)
+        return self._last
+
+
+async def _compare(inventory: Inventory, asker: _Asker) -> Answer | None:
+    """The answer as it was last asked for, or None if the source no longer renders in that way."""
+    if inventory.digest:
+        ways: list[tuple[Rendered, bool]] = [(inventory, inventory.is_upgrade)]
+    else:
+        # A chart may need a value to be installed that a takeover, which is an upgrade, does not.
+        first = inventory.progress or Rendered(api_versions_complete=True)
+        ways = [(first, False), (first, True)]
+    for rendered, is_upgrade in ways:
+        with suppress(RenderFailed, EmptyResult):
+            return await asker.resolve(rendered, is_upgrade)
+    return None
+
+
+async def _resolve_next(
+    inventory: Inventory, current: Answer | None, asker: _Asker, applier: Applier
+) -> Answer:
+    """The answer of the unfinished rollout if that still holds, or else of the next revision."""
     releases = releases_in(current.result) if current else set(inventory.releases)
     is_upgrade = not releases.isdisjoint(inventory.releases)
 
     async def resolve(rendered: Rendered) -> Answer:
-        wanted = rendered.in_request(request)
-        return await _resolve_as(wanted, is_upgrade, current, service)
+        try:
+            return await asker.resolve(rendered, is_upgrade)
+        except RenderFailed:
+            if is_upgrade and current and _may_render_as_install(current):
+                return await asker.resolve(rendered, is_upgrade=False)
+            raise
 
-    used = inventory.release_revision if is_upgrade and inventory.digest else 0
+    used = [inventory.release_revision]
     if progress := inventory.progress:
         with suppress(RenderFailed, EmptyResult):
             if (retry := await resolve(progress)).response.digest == progress.goal:
                 return retry
-        used = max(used, progress.release_revision)
-    for release in inventory.adopted:
-        used = max(used, await _revision_by_helm(release, applier))
-    return await resolve(
-        Rendered(release_revision=used + 1 if releases else 1, api_versions_complete=True)
-    )
+        used.append(progress.release_revision)
+    used += [await _revision_by_helm(release, applier) for release in inventory.adopted]
+    revision = max(used) + 1 if is_upgrade else 1
+    return await resolve(Rendered(release_revision=revision, api_versions_complete=True))
 
 
-async def _resolve_as(
-    request: ResolveRequest, is_upgrade: bool, current: Answer | None, service: ServiceClient
-) -> Answer:
-    """Resolve with this `isUpgrade`. `current` is the answer that was compared, if there is one."""
+def _may_render_as_install(current: Answer) -> bool:
+    """Many charts refuse to render an upgrade when `lookup` finds no password.
 
-    async def resolve(is_upgrade: bool) -> Answer:
-        wanted = request.model_copy(update={"is_upgrade": is_upgrade})
-        return current if current and current.request == wanted else await service.resolve(wanted)
-
-    try:
-        return await resolve(is_upgrade)
-    except RenderFailed:
-        # Many charts refuse to render an upgrade when `lookup` finds no password. The install
-        # render is safe for them, because the password in the cluster is kept.
-        if is_upgrade and current and not current.request.is_upgrade:
-            fields = (field for resource in current.result.resources for field in resource.volatile)
-            if any(field.keep == "always" for field in fields):
-                return await resolve(False)
-        raise
+    The install render is safe for them, because the password in the cluster is kept.
+    """
+    fields = (field for resource in current.result.resources for field in resource.volatile)
+    return not current.request.is_upgrade and any(field.keep == "always" for field in fields)
 
 
 async def _adopt_running_releases(inventory: Inventory, result: Result, applier: Applier) -> None:
@@ -119,44 +150,52 @@ async def update_records(
     answer: Answer, store: InventoryStore, events: EventRecorder, cluster_admin: bool
 ) -> None:
     """Take note of what has changed about the releases, though it calls for no hook or deletion."""
-    inventory = store.inventory
+    inventory, before = store.inventory, set(store.inventory.releases)
     let_go = _let_go_of_filtered(inventory, answer)
+    forgotten = before.difference(inventory.releases)
     is_relabelled = answer.response.digest == inventory.digest and _relabel(
         inventory, answer.result
     )
-    if not (let_go or is_relabelled):
+    if not (let_go or forgotten or is_relabelled):
         return
     if stored := await store.load_delete_hooks(cluster_admin):
         latest = {hook.id: hook for hook in answer.result.hooks} if is_relabelled else {}
-        kept = [_labelled_as(h, latest.get(h.id, h)) for h in stored if release_of(h) not in let_go]
-        await store.save_delete_hooks(kept, cluster_admin)
+        kept = [hook for hook in stored if release_of(hook) not in forgotten]
+        await store.save_delete_hooks(
+            [_labelled_as(h, latest.get(h.id, h)) for h in kept], cluster_admin
+        )
     await store.save()
-    for release in sorted(let_go):
+    if let_go:
         message = (
-            f"The objects of the release {release} stay in the cluster, and are no longer managed: "
-            "its chart does not match spec.packageFilter.labelSelector, which used to be ignored "
-            "for charts"
+            "spec.packageFilter.labelSelector now applies to charts. What it leaves out stays in "
+            f"the cluster, and is no longer managed: {', '.join(str(e.target) for e in let_go)}"
         )
         await events.record("LetGo", message, warning=True)
 
 
-def _let_go_of_filtered(inventory: Inventory, answer: Answer) -> set[str]:
-    """Forget the releases that were installed only because charts were not filtered by label.
+def _let_go_of_filtered(inventory: Inventory, answer: Answer) -> list[InventoryEntry]:
+    """Spare the objects that were applied only because charts were not filtered by label.
 
     Nobody has asked for their removal. A later change of the filter prunes as any change does.
     """
     # A service that sends no `resultDigest` does not filter charts yet.
     if inventory.filters_charts or not answer.response.result_digest:
-        return set()
+        return []
     inventory.filters_charts = not answer.degraded
-    skipped = filter(None, (item.filtered_release for item in answer.result.skipped))
+    result = answer.result
+    skipped = filter(None, (item.filtered_release for item in result.skipped))
     filtered = {f"{release.namespace}/{release.name}" for release in skipped}
-    entries = [entry for entry in inventory.entries if entry.release in filtered]
-    let_go = {entry.release for entry in entries if entry.release and entry.prune}
-    let_go |= filtered.intersection(inventory.releases)
-    for entry in entries:
+    # A release stays if the filter selects another version of its chart.
+    gone, wanted = (
+        filtered - releases_in(result),
+        {r.id for r in [*result.resources, *result.hooks]},
+    )
+    inventory.releases = [release for release in inventory.releases if release not in gone]
+    let_go = [
+        e for e in inventory.entries if e.release in filtered and e.id not in wanted and e.prune
+    ]
+    for entry in let_go:
         entry.prune = False
-    inventory.releases = [release for release in inventory.releases if release not in filtered]
     return let_go
 
 

@@ -61,14 +61,6 @@ class Rendered(WireModel):
         self.release_revision = request.release_revision
         self.api_versions_complete = request.cluster.api_versions_complete
 
-    def in_request(self, request: ResolveRequest) -> ResolveRequest:
-        cluster = request.cluster.model_copy(
-            update={"api_versions_complete": self.api_versions_complete}
-        )
-        return request.model_copy(
-            update={"release_revision": self.release_revision, "cluster": cluster}
-        )
-
 
 class Progress(Rendered):
     """How far an unfinished rollout or uninstall has come, so that a retry repeats no hook."""

@@ -25,6 +25,7 @@ class Discovery:
         self._versions: dict[str, list[Kind]] = {}
         self._kinds: dict[tuple[str, str], list[Kind]] = {}
         self._stale_groups: set[str] = set()
+        self._subresource_kinds: set[str] = set()
         self._read_at = self._settled_at = -math.inf
         self._reading = asyncio.Lock()
 
@@ -37,6 +38,15 @@ class Discovery:
         if self._read_at < max(self._settled_at, time.monotonic() - _MAX_AGE_SECONDS):
             await self.refresh()
         return self._cluster
+
+    def as_helm_sees(self, cluster: Cluster) -> Cluster:
+        """The description with a complete list of APIs, in which Helm counts `apps/v1/Scale` too.
+
+        `cluster` lacks such kinds, so that its requests give the digests that they always gave.
+        """
+        api_versions = sorted({*cluster.api_versions, *self._subresource_kinds})
+        update = {"api_versions": api_versions, "api_versions_complete": True}
+        return cluster.model_copy(update=update)
 
     def known(self, group: str, name: str) -> list[Kind]:
         """The kind in each served version, preferred version first, from the cache alone."""
@@ -87,11 +97,13 @@ class Discovery:
 
     def _index(self, groups: list[Manifest]) -> None:
         before, self._versions, self._kinds, self._stale_groups = self._versions, {}, {}, set()
+        self._subresource_kinds = set()
         for group in groups:
             name = group["metadata"].get("name", "")
             for version in group.get("versions") or []:
                 api_version = f"{name}/{version['version']}".removeprefix("/")
                 kinds = list(_kinds_in(api_version, version))
+                self._subresource_kinds.update(_subresource_kinds_in(api_version, version))
                 if version.get("freshness") == "Stale":
                     # An aggregated API is down. Keep its kinds, or charts would drop objects.
                     self._stale_groups.add(name)
@@ -105,3 +117,10 @@ def _kinds_in(api_version: str, version: Manifest) -> Iterator[Kind]:
     for resource in version.get("resources") or []:
         if name := (resource.get("responseKind") or {}).get("kind"):
             yield Kind(api_version, name, resource["resource"], resource["scope"] == "Namespaced")
+
+
+def _subresource_kinds_in(api_version: str, version: Manifest) -> Iterator[str]:
+    for resource in version.get("resources") or []:
+        for subresource in resource.get("subresources") or []:
+            if name := (subresource.get("responseKind") or {}).get("kind"):
+                yield f"{api_version}/{name}"

@@ -174,10 +174,9 @@ def _select_charts(units: Units, plan: Plan) -> None:
         raise ChartNotFound(
             f"no chart under the path matches {wanted}; the path has {_listed(found)}"
         )
-    chosen = {chart.name for chart in units.charts}
     for chart in found:
         shown = f"the chart {chart.name} {chart.version}"
-        if chart in unfiltered and chart.name not in chosen:
+        if chart in unfiltered and chart not in units.charts:
             reason = f"the keywords of {shown} do not match spec.packageFilter.labelSelector"
             units.skip(chart.path, reason, _release_of(chart, plan))
         elif chart not in units.charts:

@@ -9,7 +9,8 @@ from fetcher.formats.objects import OCM_GROUP
 ALLOW = "allow-ciphertext"
 """The Subscription's annotation that turns the refusal off."""
 
-CIPHERTEXT = re.compile(rb"ENC\[AES256_GCM,data:[^\s\[\]]*\]")
+CIPHERTEXT = re.compile(rb"ENC\[AES256_GCM,data:[^\s\[\],]*,iv:[^\s\[\]]*\]")
+_METADATA = re.compile(rb'^sops:|"sops":', re.MULTILINE)
 
 
 def is_encrypted(document: Any) -> bool:
@@ -19,8 +20,8 @@ def is_encrypted(document: Any) -> bool:
 
 
 def has_metadata(text: bytes) -> bool:
-    """The same for the text of a YAML file."""
-    return b"\nsops:" in text and CIPHERTEXT.search(text) is not None
+    """The same for the text of a YAML or JSON file."""
+    return b"ENC[" in text and bool(_METADATA.search(text) and CIPHERTEXT.search(text))
 
 
 def refusal(what: str) -> InvalidManifest:

@@ -90,7 +90,6 @@ class Plan:
             sensitive=package.sensitive,
             is_upgrade=self.is_upgrade,
             revision=self.release_revision,
-            allow_ciphertext=self.allows_ciphertext,
             skip_schema=is_true(metadata.annotation("skip-schema-validation")),
         )
 

@@ -37,7 +37,6 @@ class Release:
     is_upgrade: bool = False
     revision: int = 1
     skip_schema: bool = False
-    allow_ciphertext: bool = False
 
 
 @dataclass

@@ -14,7 +14,14 @@ from pydantic import BaseModel
 from fetcher.formats import sops
 from fetcher.formats.objects import OCM_GROUP, PAUSE_LABEL
 from fetcher.models import Notice, ResolveRequest
-from fetcher.plan.ocm import Channel, Metadata, Subscription
+from fetcher.plan.ocm import (
+    Channel,
+    ChannelSpec,
+    Metadata,
+    ObjectRef,
+    Subscription,
+    SubscriptionSpec,
+)
 
 CODE = "SettingIgnored"
 
@@ -39,6 +46,8 @@ _HARMLESS = """channel-generation channel-type cluster-admin deployables do-not-
     git-clone-depth git-current-commit github-commit hosting-deployable hosting-subscription
     hub-subscription managed-cluster reconcile-option serving-channel skip-hub-validation
     subscription sync-source topo webhook-enabled webhook-event-count webhook-secret"""
+# Kubernetes and OCM have further fields in these, which mean nothing to this service.
+_WITH_OTHER_FIELDS = (Subscription, SubscriptionSpec, Channel, ChannelSpec, Metadata, ObjectRef)
 _MAX_WARNINGS = 20
 
 
@@ -127,7 +136,7 @@ def _labels(metadata: Metadata) -> Iterator[str]:
 
 
 def _fields(given: Any, parsed: Any, path: str) -> Iterator[str]:
-    """Walk an object beside its model, and find the unknown keys that resemble known ones."""
+    """Walk an object beside its model, and find the keys that the model passes over."""
     if isinstance(given, list) and isinstance(parsed, list):
         for item, parsed_item in zip(given, parsed, strict=False):
             yield from _fields(item, parsed_item, path)
@@ -138,3 +147,5 @@ def _fields(given: Any, parsed: Any, path: str) -> Iterator[str]:
                 yield from _fields(value, getattr(parsed, known[key]), f"{path}{key}.")
             elif meant := closest(key, known):
                 yield f"{path}{key} has no effect; did you mean {meant}?"
+            elif not isinstance(parsed, _WITH_OTHER_FIELDS):
+                yield f"{path}{key[:100]} has no effect; the fields there are {', '.join(known)}"

@@ -15,6 +15,9 @@ from fetcher.models import Manifest, Notice, ReleaseInfo, Skipped, VolatileField
 FORMAT = 2
 """Raise it when a render's content or its stored form changes, so that caches are rebuilt."""
 
+STAND_IN = "templates/not-fetched.yaml"
+"""The template that fails if helm needs a dependency that a partial job has left out."""
+
 # Digests of volatile charts derive from this number. Changing it would rotate their generated
 # values and run their upgrade hooks in every cluster, so it never changes.
 _FINGERPRINT_VERSION = 1
@@ -58,7 +61,9 @@ class RenderJob:
     sensitive: bool = False
     """It uses a Secret's values, so its result stays in memory."""
     is_partial: bool = False
-    """Remote inputs that the render does not need were left out, though fingerprints cover them."""
+    """Remote inputs that the render is not expected to need were left out."""
+    encrypted: str = ""
+    """The name of values that it uses and that SOPS encrypted, if there are any."""
     warnings: tuple[Notice, ...] = ()
     """What was noticed while reading. The key does not cover it, so it is not cached."""
 

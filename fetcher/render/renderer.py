@@ -7,11 +7,13 @@ only if it does not know that key. Reading always happens, so the read set is co
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from fetcher.discover.units import Units
-from fetcher.errors import FetcherError, TransientError
+from fetcher.errors import RenderFailed, SourceNotAllowed
+from fetcher.formats import sops
 from fetcher.formats.paths import join
 from fetcher.models import Notice
 from fetcher.plan import Plan
@@ -19,7 +21,7 @@ from fetcher.plan.kustomizations import replaced_keys
 from fetcher.plan.targets import ChannelTarget
 from fetcher.render import helm, kustomize
 from fetcher.render.cache import RenderCache, unpack
-from fetcher.render.job import Render, RenderJob
+from fetcher.render.job import STAND_IN, Render, RenderJob
 from fetcher.render.sandbox.tools import Tools
 from fetcher.settings import Settings
 from fetcher.sources.reader import TrackedReader
@@ -52,7 +54,7 @@ class Renderer:
         whole = Render(skipped=units.skipped)
         parts = await session.run(self._render_files, reader, units.files) if units.files else []
         preparers = self._preparers(units, reader, plan, whole.warnings)
-        parts += await self._run_jobs(preparers, session, whole.warnings)
+        parts += await self._run_jobs(preparers, plan, session, whole.warnings)
         await session.run(_append, whole, parts, target.path)
         return whole
 
@@ -81,7 +83,11 @@ class Renderer:
         return preparers
 
     async def _run_jobs(
-        self, preparers: dict[str, _Prepare], session: SourceSession, warnings: list[Notice]
+        self,
+        preparers: dict[str, _Prepare],
+        plan: Plan,
+        session: SourceSession,
+        warnings: list[Notice],
     ) -> _Parts:
         """Run a few jobs at a time, since each holds all its files in memory.
 
@@ -96,8 +102,10 @@ class Renderer:
             while not errors and (path := next(pending, None)) is not None:
                 try:
                     job = await session.run(preparers[path], False)
+                    if job.encrypted and not plan.allows_ciphertext:
+                        raise sops.refusal(job.encrypted)
                     noticed[path] = job.warnings
-                    parts[path] = await self._run_job(job, preparers[path], session)
+                    parts[path] = await self._run_job(job, preparers[path], plan, session)
                     self._check_size(sum(map(len, parts.values())))
                 except Exception as error:
                     errors[path] = error
@@ -109,20 +117,27 @@ class Renderer:
         warnings += (notice for path in sorted(noticed) for notice in noticed[path])
         return sorted(parts.items())
 
-    async def _run_job(self, job: RenderJob, prepare: _Prepare, session: SourceSession) -> bytes:
-        """Render a unit without the remote inputs that it does not need, such as a disabled chart.
+    async def _run_job(
+        self, job: RenderJob, prepare: _Prepare, plan: Plan, session: SourceSession
+    ) -> bytes:
+        """Run a job. One that left remote inputs out is done again with them if they matter."""
 
-        The digest of volatile fields derives from all inputs, so a unit that turns out to have some
-        is rendered again with all. An input that is gone for good is then left out. An outage stays
-        an error, since a digest that moved with it would rotate the generated values.
-        """
-        packed = await self.cache.of_job(job)
-        if job.is_partial and await session.run(_has_volatile_fields, packed):
-            try:
-                return await self.cache.of_job(await session.run(prepare, True))
-            except FetcherError as error:
-                if isinstance(error, TransientError):
-                    raise
+        async def with_all_inputs() -> bytes:
+            return await self.cache.of_job(await session.run(prepare, True))
+
+        try:
+            packed = await self.cache.of_job(job)
+        except RenderFailed as error:
+            if job.is_partial and STAND_IN in error.detail:
+                return await with_all_inputs()
+            raise
+        # Without `apiVersionsComplete`, the digest of volatile fields must be the one that it has
+        # always been, which covers every input. Doing without one that fails now would move that
+        # digest and rotate the generated values, unless it could never have been fetched.
+        is_needed = job.is_partial and not plan.cluster.api_versions_complete
+        if is_needed and await session.run(_has_volatile_fields, packed):
+            with suppress(RenderFailed, SourceNotAllowed):
+                return await with_all_inputs()
         return packed
 
     def _check_size(self, size: int) -> None:

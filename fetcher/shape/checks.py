@@ -27,7 +27,6 @@ def warn_of_unused_overrides(shaping: Shaping) -> None:
     charts = {chart.name for chart in units.charts}
     objects = {d.manifest["metadata"]["name"] for d in shaping.documents if not d.release}
     folders = [unit.path for unit in units.kustomizations]
-    built = {name for f in folders for name, _ in kustomizations.overrides_for(subscription, f)}
     files = [f"{folder or '.'}/kustomization.yaml" for folder in folders]
     present = "; ".join(
         f"the {what} {_listed(names)}"
@@ -38,7 +37,7 @@ def warn_of_unused_overrides(shaping: Shaping) -> None:
         name = entry.package_name
         if name in charts:
             fault = _unused_for_chart(entry, shaping.plan.packages[name].alias)
-        elif name in built or name in objects:
+        elif name in objects or any(kustomizations.is_for(entry, folder) for folder in folders):
             fault = _unused_for_objects(entry, name in objects)
         else:
             fault = f"matches nothing; the source has {present or 'nothing at this path'}"
@@ -63,8 +62,8 @@ def _unused_for_chart(entry: PackageOverrides, alias: str) -> str | None:
 def _unused_for_objects(entry: PackageOverrides, is_object: bool) -> str | None:
     if entry.package_alias or any(item.names_values for item in entry.package_overrides):
         return "is not for a chart, so its packageAlias, valuesFile and valuesFrom have no effect"
-    if not is_object and len(entry.package_overrides) > 1:
-        return "has several items; as in OCM, a kustomization takes only the first of an entry"
+    if not is_object and len(entry.package_overrides) != 1:
+        return "needs one item in packageOverrides; as in OCM, a kustomization takes only the first"
     return None
 
 
@@ -100,6 +99,8 @@ def _holds_ciphertext(manifest: Manifest) -> bool:
     identity = [manifest["apiVersion"], manifest["kind"], manifest["metadata"]["name"]]
     # A custom resource may carry ciphertext for an operator that decrypts it.
     checked = manifest if kinds.is_built_in(group_of(manifest)) else identity
+    if sops.is_encrypted(checked):
+        return True
     if kinds.kind_of(manifest) == "Secret.":
         texts = [*_strings(manifest), *_decoded(manifest.get("data"))]
         return any(map(sops.CIPHERTEXT.search, texts))

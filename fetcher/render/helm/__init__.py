@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from fetcher.errors import InvalidRequest, RenderFailed
-from fetcher.formats import sops
-from fetcher.formats.paths import join
 from fetcher.models import Cluster, ReleaseInfo
 from fetcher.plan.packages import Release
 from fetcher.render.budget import Budget
@@ -16,7 +14,7 @@ from fetcher.render.helm.chart import Chart, load_chart
 from fetcher.render.helm.failures import without_values
 from fetcher.render.helm.files import ChartFiles
 from fetcher.render.helm.output import OutputReader
-from fetcher.render.helm.prelude import Prelude, asks_for_apis
+from fetcher.render.helm.prelude import Prelude, asks_for_apis, restored
 from fetcher.render.helm.schema import SKIP_HINT, bundled_schemas, deferred_failure
 from fetcher.render.helm.values import merged_values
 from fetcher.render.job import Render, RenderJob, cache_key, fingerprint_of
@@ -38,11 +36,9 @@ def prepare(
     """Read the chart and its values, and return the job that renders them."""
     helm = tools.find("helm")
     budget = Budget(reader.settings, f"the chart {path}".strip())
-    merged = merged_values(reader, path, release, _is_helm_3(helm))
+    merged = merged_values(reader, path, release.values, _is_helm_3(helm))
     chart, values = load_chart(reader, path, merged, budget, fetch_all), merged.text
     files = chart.for_helm
-    if not release.allow_ciphertext and sops.has_metadata(files.get("values.yaml", b"")):
-        raise sops.refusal(join(path, "values.yaml"))
     schemas = {} if release.skip_schema else bundled_schemas(files, reader, path, budget, SKIP_HINT)
     is_complete = cluster.api_versions_complete and asks_for_apis(files, values)
     fingerprint = fingerprint_of(chart.files, values.decode())
@@ -60,7 +56,9 @@ def prepare(
     )
     context = run.arguments(cluster.api_versions), release.revision, is_complete, release.sensitive
     key = cache_key(schemas, "helm", helm.identity, path, fingerprint, context)
-    return RenderJob("helm", key, run, release.sensitive, chart.is_partial, merged.warnings)
+    return RenderJob(
+        "helm", key, run, release.sensitive, chart.is_partial, chart.encrypted, merged.warnings
+    )
 
 
 def _is_helm_3(helm: Tool) -> bool:
@@ -126,8 +124,7 @@ class _Template:
         withhold = sensitive and not self.tools.reveal_secrets
         prelude = Prelude(self.release.revision, api_versions if self.is_complete else ())
         archive = {_ARCHIVE: pack(prelude.added_to(files))}
-        arguments, values = self.arguments(api_versions), prelude.adapted(self.values)
-        result = self.tools.run(self.helm, arguments, archive, values)
+        result = self.tools.run(self.helm, self.arguments(api_versions), archive, self.values)
         if not result.ok:
             message = failure_message(result.errors)
             raise deferred_failure(files, message) or RenderFailed(
@@ -137,4 +134,4 @@ class _Template:
             )
         release = ReleaseInfo(name=self.release.name, namespace=self.release.namespace)
         reader = OutputReader(self.path, files, release, self.tools.settings, sensitive, withhold)
-        return reader.read(result.output)
+        return reader.read(restored(result.output) if self.is_complete else result.output)

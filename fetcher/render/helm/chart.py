@@ -9,8 +9,7 @@ comes from the same source (`file://`), or from its repository, at the locked ve
 lock file. The chain of charts being loaded is passed along to detect cycles and to limit the depth.
 
 A dependency that the values turn off is not fetched, and a vendored one that is off may be broken.
-Either is then removed from the chart's list, as helm would do itself. Otherwise aliases, conditions
-and tags are left to helm.
+Either gets a stand-in (conditions.py). Aliases, conditions and tags are then left to helm.
 """
 
 import re
@@ -21,27 +20,25 @@ from itertools import filterfalse
 
 from fetcher.backend import Selector
 from fetcher.errors import InvalidManifest, RenderFailed
+from fetcher.formats import sops
 from fetcher.formats.paths import join, resolve_path
 from fetcher.models import Manifest
 from fetcher.render.budget import Budget
 from fetcher.render.helm import conditions
 from fetcher.render.helm.archive import add_subchart, unpack_subcharts
-from fetcher.render.helm.files import (
-    ChartFiles,
-    ChartFolder,
-    FolderReader,
-    Reachable,
-    is_used_by_helm,
-)
+from fetcher.render.helm.files import ChartFiles, ChartFolder, FolderReader
 from fetcher.render.helm.ignore import HelmIgnore
 from fetcher.render.helm.metadata import ChartMetadata, Dependency
+from fetcher.render.helm.needs import Needs, is_used_by_helm
 from fetcher.render.helm.values import Values, merge
 from fetcher.sources.reader import TrackedReader
 
 # Helm ignores the entries of charts/ that begin with a dot or an underscore.
 _SUBCHART = re.compile(r"(charts/[^/._][^/]*)/Chart\.yaml")
+_DEFAULTS = re.compile(r"(charts/[^/]+/)*values\.yaml")
 _REPOSITORY = re.compile(r"(https?|oci)://", re.IGNORECASE)
 _MAX_FILE_BYTES_OF_HELM = 5 << 20
+_OUTSIDE_TO_HELM = re.compile(r"\.\.|[a-zA-Z]:/")
 
 
 @dataclass(frozen=True)
@@ -53,6 +50,8 @@ class Chart:
     unneeded: frozenset[str]
     """Those of the files that helm is not given, since they are not needed and might stop it."""
     is_partial: bool
+    encrypted: str
+    """The name of values that it uses and that SOPS encrypted, if there are any."""
 
     @property
     def for_helm(self) -> ChartFiles:
@@ -87,13 +86,23 @@ def load_chart(
     loaded = _Loader(budget, fetch_all).load((location,), values.merged)
     files, text = loaded.folder.files, values.text
     # A file that is read now may be a template for `tpl`, which names further files.
-    while loaded.folder.set_aside and loaded.folder.require(Reachable(files, text)):
+    while loaded.folder.set_aside and loaded.folder.require(Needs(files, text)):
         unpack_subcharts(loaded.folder, folder, budget)
-    large = [path for path, content in files.items() if len(content) > _MAX_FILE_BYTES_OF_HELM]
-    unneeded = set(filterfalse(Reachable(files, text), large)) if large else set()
+    refused = [path for path, content in files.items() if _helm_refuses(path, content)]
+    unneeded = set(filterfalse(Needs(files, text), refused)) if refused else set()
     off = tuple(f"{subchart}/" for subchart in loaded.turned_off)
     unneeded |= {p for p in files if p.startswith(off) and p.endswith("/values.schema.json")}
-    return Chart(loaded.name, loaded.version, files, frozenset(unneeded), loaded.folder.is_partial)
+    defaults = (path for path in files if _DEFAULTS.fullmatch(path) and not path.startswith(off))
+    encrypted = values.encrypted or next(
+        (join(folder, path) for path in defaults if sops.has_metadata(files[path])), ""
+    )
+    return Chart(
+        loaded.name, loaded.version, files, frozenset(unneeded), loaded.folder.is_partial, encrypted
+    )
+
+
+def _helm_refuses(path: str, content: bytes) -> bool:
+    return len(content) > _MAX_FILE_BYTES_OF_HELM or _OUTSIDE_TO_HELM.match(path) is not None
 
 
 def repository_reader(reader: TrackedReader, wanted: Dependency, named_in: str) -> TrackedReader:
@@ -131,13 +140,16 @@ class _Loader:
 
         vendored = _vendored(metadata) if wanted else {}
         turned_off = [path for path, chart in vendored.items() if chart in unused]
-        fetched, dropped = {}, []
+        fetched: dict[tuple[str, str], _Loaded] = {}
         for index, dependency in enumerate(wanted):
             if dependency.name in vendored.values():
                 continue
-            if dependency.name in broken or (dependency in off and not self.fetch_all):
-                dropped.append(index)
-                folder.is_partial |= dependency.name not in broken
+            is_left_out = dependency.name in (broken if self.fetch_all else unused)
+            if is_left_out and (found := conditions.stand_in(dependency)):
+                stand_in = ChartFolder(found[1], is_partial=dependency.name not in broken)
+                fetched[dependency.name, found[0]] = _Loaded(
+                    dependency.name, found[0], stand_in, []
+                )
                 continue
             # Aliases of one chart share its files, so those cannot depend on the values of one.
             is_shared = sum(other.name == dependency.name for other in wanted) > 1
@@ -146,8 +158,6 @@ class _Loader:
                 chain, _locate(location, metadata, dependency, index), dependency, own
             )
             fetched[chart.name, chart.version] = chart
-        if dropped:
-            folder.files.update(metadata.without(dropped))
         for chart in fetched.values():
             place = add_subchart(folder, "charts", chart.name, chart.folder)
             turned_off += [f"{place}/{inner}" for inner in chart.turned_off]
@@ -200,10 +210,11 @@ def _drop_if_broken(folder: ChartFolder, charts: set[str]) -> Iterator[str]:
     Such a copy may have no readable Chart.yaml, so it is recognised by its own name.
     """
     for name in charts:
-        pattern = re.compile(rf"(charts/{re.escape(name)}(-v?\d[^/]*|\.tgz)?)(/.*)?")
+        pattern = re.compile(rf"(charts/{re.escape(name)}(-v?\d+\.\d[^/]*|\.tgz)?)(/.*)?")
         for found in filter(None, map(pattern.fullmatch, list(folder.set_aside))):
-            folder.drop(found[1])
-            yield name
+            if name.encode() in folder.files.get(f"{found[1]}/Chart.yaml", name.encode()):
+                folder.drop(found[1])
+                yield name
 
 
 def _vendored(metadata: ChartMetadata) -> dict[str, str]:

@@ -1,12 +1,11 @@
-"""Reads the files in a chart's folder, and decides which of them a render can need.
+"""Reads the files in a chart's folder.
 
 Helm loads every file, and fails if it cannot. Here a file that is not at hand, such as an icon in
-Git LFS or a link that leads nowhere, is set aside. It is read later, which may fail, only if Helm
-itself uses it or if a template can reach it through `.Files`.
+Git LFS or a link that leads nowhere, is set aside. It is read later, which may fail, only if the
+render needs it (needs.py).
 """
 
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -17,23 +16,6 @@ from fetcher.sources.reader import BadLink, TrackedReader, is_lfs_pointer
 
 ChartFiles = dict[str, bytes]
 
-_SUBCHARTS = re.compile(r"(charts/[^/]+/)*")
-_USED_BY_HELM = re.compile(
-    r"(Chart|values|requirements)\.(yaml|lock|schema\.json)|(templates|crds)(/.*)?"
-    r"|charts(/[^/._][^/]*(?<!\.prov))?"
-)
-# Helm would misread these names in the archive that it is given. It takes a backslash for a path
-# separator, and would then find files at paths that were not checked.
-_UNFIT_NAME = re.compile(r".*\\|(charts/[^/]+/)*(\.\.|[a-zA-Z]:/)", re.DOTALL)
-_USE_OF_FILES = re.compile(
-    rb"""(?:\.Files\b|"Files\\?"\s*\)?\s*(?:\||\)|-?\}\}))
-    (?:\.(?:Get|GetBytes|GetString|Lines|Glob)\s+
-       (?:(?P<printf>\(\s*printf\s+)?\\?["`](?P<text>[^"`\\\n]*)\\?["`]|(?P<variable>\$\w+)(?![\w.])))?""",
-    re.VERBOSE,
-)
-_GLOB_LOOP = re.compile(rb"range\s+(\$\w+)\s*,\s*\$\w+\s*:=\s*\(?\s*[\w$.]{0,99}\.Files\.Glob\s")
-_WILDCARD = re.compile(r"[*?\[\]{}]")
-
 
 @dataclass
 class ChartFolder:
@@ -41,7 +23,7 @@ class ChartFolder:
 
     files: ChartFiles = field(default_factory=dict, repr=False)
     set_aside: dict[str, Callable[[], ChartFiles]] = field(default_factory=dict)
-    """For each file or submodule that is not at hand, the call that reads it or raises."""
+    """For all that is not at hand, the call that reads it or raises. A folder's path ends in /."""
     is_partial: bool = False
     """Something in another source was left out without an attempt to fetch it."""
 
@@ -95,7 +77,7 @@ class FolderReader:
                 if self.ignores(path, entry.kind in ("folder", "submodule")):
                     continue
                 if entry.kind == "submodule" and not self.opens_submodules:
-                    found.set_aside[path] = partial(self._read_submodule, path)
+                    found.set_aside[f"{path}/"] = partial(self._read_submodule, path)
                     found.is_partial = True
                 elif real := self._take(found, path, above):
                     pending.append((path, above | {real}))
@@ -104,19 +86,24 @@ class FolderReader:
     def _take(self, found: ChartFolder, path: str, above: set[str]) -> str | None:
         """Add a file to `found`. For a folder that is to be walked, return its real path."""
         reader, whole, content = self.reader, join(self.root, path), b""
+        kind: str | None = "folder"
         try:
-            if reader.kind(whole) == "folder":
+            if (kind := reader.kind(whole)) == "folder":
                 if (real := reader.real_path(whole)) in above:
                     raise BadLink(f"the link {whole} leads to a folder above it; remove it")
                 self.budget.spend(0)
                 return None if self.ignores(path, True) else real
-            if _UNFIT_NAME.match(path):
-                raise RenderFailed(f"{whole} has a backslash or begins with `..`; rename it")
+            # In an archive, helm reads a backslash as a path separator, and would find files at
+            # paths that were not checked.
+            if "\\" in path:
+                raise RenderFailed(f"{whole} has a backslash in its name; rename it")
             content = reader.stored(whole)
         except TransientError:
             raise
         except FetcherError as error:
-            found.set_aside_broken(path, error)
+            # Any other error than a bad link comes from a submodule, if the kind is not known yet.
+            is_folder = kind == "folder" and not isinstance(error, BadLink)
+            found.set_aside_broken(f"{path}/" if is_folder else path, error)
         else:
             if is_lfs_pointer(content):
                 found.set_aside[path] = partial(self._read_large_file, path)
@@ -137,48 +124,3 @@ class FolderReader:
 
 def _raise(error: FetcherError) -> ChartFiles:
     raise error
-
-
-def is_used_by_helm(path: str) -> bool:
-    return _USED_BY_HELM.fullmatch(_SUBCHARTS.sub("", path, count=1)) is not None
-
-
-class Reachable:
-    """Tells which files a chart's templates can read through `.Files`.
-
-    It errs towards yes. A call whose argument is neither a literal, a `printf` of one, nor a name
-    from a loop over `.Files.Glob` can read every file.
-    """
-
-    def __init__(self, files: ChartFiles, values: bytes) -> None:
-        # Under `tpl`, any value or file could be a template.
-        texts = [values, *(text for path, text in files.items() if not path.endswith(".md"))]
-        self._ends = {
-            (parts[0], parts[-1] if len(parts) > 1 else None)
-            for parts in map(_WILDCARD.split, _patterns(texts))
-        }
-
-    def __call__(self, path: str) -> bool:
-        own = _SUBCHARTS.sub("", path, count=1)
-        # What could not be read may have been a folder.
-        may_be_folder = "." not in own.rpartition("/")[2]
-        return is_used_by_helm(path) or any(
-            start.startswith(f"{own}/")
-            or (
-                own == start
-                if end is None
-                else own.startswith(start) and (may_be_folder or own.endswith(end))
-            )
-            for start, end in self._ends
-        )
-
-
-def _patterns(texts: Iterable[bytes]) -> Iterator[str]:
-    for text in (text for text in texts if b"Files" in text):
-        looped = set(_GLOB_LOOP.findall(text))
-        for use in _USE_OF_FILES.finditer(text):
-            if use["text"] is not None:
-                pattern = use["text"].decode(errors="replace")
-                yield re.sub(r"%[^a-zA-Z]*[a-zA-Z]", "*", pattern) if use["printf"] else pattern
-            elif use["variable"] not in looped:
-                yield "*"

@@ -1,16 +1,14 @@
 """Reads a chart's metadata files: Chart.yaml, requirements.yaml and their lock files."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from fetcher.errors import RenderFailed
-from fetcher.formats import gojson, yamlio
+from fetcher.formats import yamlio
 from fetcher.formats.paths import join
 from fetcher.formats.semver import Constraint, Version
 from fetcher.settings import Settings
-
-_DECLARED_IN = ("requirements.yaml", "Chart.yaml")
 
 
 @dataclass(frozen=True)
@@ -49,9 +47,9 @@ class ChartMetadata:
     """The chart's folder, as error messages show it."""
     settings: Settings
 
-    def document(self, name: str, text: bool = True) -> dict[str, Any]:
+    def document(self, name: str) -> dict[str, Any]:
         where = join(self.folder, name)
-        documents = yamlio.load_all(self.files.get(name, b""), where, self.settings, text=text)
+        documents = yamlio.load_all(self.files.get(name, b""), where, self.settings, text=True)
         if documents and not isinstance(documents[0], dict):
             raise RenderFailed(f"{where} must be a map")
         return documents[0] if documents else {}
@@ -76,14 +74,7 @@ class ChartMetadata:
         return None
 
     def wanted(self) -> list[Dependency]:
-        return self.dependencies(*_DECLARED_IN) or []
-
-    def without(self, dropped: Collection[int]) -> dict[str, bytes]:
-        """The file that declares the dependencies, without those at these positions."""
-        name = next(name for name in _DECLARED_IN if self.dependencies(name))
-        document = self.document(name, text=False)
-        kept = [entry for at, entry in enumerate(document["dependencies"]) if at not in dropped]
-        return {name: gojson.encode(document | {"dependencies": kept})}
+        return self.dependencies("requirements.yaml", "Chart.yaml") or []
 
     def locked(self, wanted: Dependency, index: int) -> Dependency:
         """Return `wanted`, the chart's dependency at `index`, with its locked version and URL."""

@@ -8,7 +8,8 @@ deepest path first, so the prelude's path is deeper than any other.
 `.Capabilities` is a Go struct, which a template cannot edit, so a map takes its place. Its
 `APIVersions` is the end of helm's own list, which keeps the method `Has`. `KubeVersion` would lose
 its methods in a map, so it becomes a map too, with a key for each. A template that uses it as a
-whole, and not by a key, is pointed to helm's own.
+whole, and not by a key, is pointed to helm's own. Where that is not seen, as in a value for `tpl`,
+the map may get printed, and `restored` puts the version in its place.
 """
 
 import re
@@ -16,6 +17,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from fetcher.render.helm.files import ChartFiles
+from fetcher.render.volatile import is_template
 
 _REVISION = b"""{{- $_ := set .Release "Revision" %d -}}"""
 _CAPABILITIES = b"""
@@ -34,7 +36,12 @@ _CAPABILITIES = b"""
     "APIVersions" $served "KubeVersion" $version "HelmVersion" $helm.HelmVersion "Helm" $helm) -}}
 """
 _ACTION = re.compile(rb"\{\{.*?(?:\}\}|\Z)", re.DOTALL)
-_WHOLE_VERSION = re.compile(rb"(?<=\.Capabilities)(?=\.KubeVersion(?![.\w]))")
+_WHOLE_VERSION = re.compile(
+    rb"(?<=\.Capabilities)(?<!Values\.Capabilities)(?=\.KubeVersion(?![.\w]))"
+)
+_PRINTED_MAP = re.compile(
+    rb"map\[GitVersion:\S+\s+Major:\S*\s+Minor:\S*\s+String:(\S+)\s+Version:\S+?\]"
+)
 
 
 @dataclass(frozen=True)
@@ -48,15 +55,21 @@ class Prelude:
         if self.api_versions:
             # Helm splits the flag's value at commas.
             text += _CAPABILITIES % sum(version.count(",") + 1 for version in self.api_versions)
-            files = {path: self.adapted(content) for path, content in files.items()}
+            files = files | {path: _adapted(files[path]) for path in filter(is_template, files)}
         depth = max(path.count("/") for path in files)
         return files | {f"templates/{'-/' * depth}prelude.yaml": text} if text else files
 
-    def adapted(self, text: bytes) -> bytes:
-        """A template, or values that may hold some, with helm's own `KubeVersion` where needed."""
-        if not (self.api_versions and b".Capabilities.KubeVersion" in text):
-            return text
-        return _ACTION.sub(lambda action: _WHOLE_VERSION.sub(b".Helm", action[0]), text)
+
+def _adapted(template: bytes) -> bytes:
+    if b".Capabilities.KubeVersion" not in template:
+        return template
+    return _ACTION.sub(lambda action: _WHOLE_VERSION.sub(b".Helm", action[0]), template)
+
+
+def restored(output: bytes) -> bytes:
+    """Remove the prelude's traces from what helm or kustomize printed."""
+    output = output.replace(b".Capabilities.Helm.KubeVersion", b".Capabilities.KubeVersion")
+    return _PRINTED_MAP.sub(rb"\1", output)
 
 
 def asks_for_apis(files: ChartFiles, values: bytes) -> bool:

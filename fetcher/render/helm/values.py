@@ -1,12 +1,14 @@
 """Merges a release's values, as Helm merges one `--values` after another."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 
 from fetcher.errors import InvalidManifest, InvalidRequest, PathNotFound
 from fetcher.formats import gojson, sops, yamlio
 from fetcher.formats.paths import resolve_path
 from fetcher.models import Manifest, Notice
-from fetcher.plan.packages import Release, ValuesFile
+from fetcher.plan.packages import ValuesFile
 from fetcher.sources.reader import TrackedReader
 
 
@@ -17,31 +19,29 @@ class Values:
     text: bytes
     merged: Manifest | None
     """None if they are merged by another program, in a way that is not followed here."""
+    encrypted: str
+    """The name of a layer that SOPS encrypted, if there is one."""
     warnings: tuple[Notice, ...] = ()
 
 
-def merged_values(reader: TrackedReader, chart: str, release: Release, is_helm_3: bool) -> Values:
+def merged_values(
+    reader: TrackedReader, chart: str, layers: Iterable[ValuesFile | Manifest], is_helm_3: bool
+) -> Values:
     merged: Manifest = {}
-    warnings = []
-    for layer in release.values:
+    warnings, encrypted = [], ""
+    for layer in layers:
         if isinstance(layer, ValuesFile):
-            what, documents = (
-                f"the valuesFile {layer.path}",
-                _read(reader, chart, layer.path, is_helm_3),
-            )
-            if is_helm_3 and len(documents) > 1:
-                message = (
-                    f"all documents of {what} are merged, as by Helm 4; Helm 3 reads only the first"
-                )
-                warnings.append(Notice(code="DiffersFromHelm", message=message))
+            what = f"the valuesFile {layer.path}"
+            documents = _read(reader, chart, layer.path, is_helm_3)
         else:
             what, documents = "a valuesFrom or an inline value", [layer]
-        for document in documents:
-            if sops.is_encrypted(document) and not release.allow_ciphertext:
-                raise sops.refusal(what)
-            merged = merge(merged, document)
+        if is_helm_3 and len(documents) > 1:
+            message = f"the documents of {what} are merged, whereas Helm 3 reads only the first"
+            warnings.append(Notice(code="DiffersFromHelm", message=message))
+        encrypted = what if any(map(sops.is_encrypted, documents)) else encrypted
+        merged = reduce(merge, documents, merged)
     try:
-        return Values(gojson.encode(merged), merged, tuple(warnings))
+        return Values(gojson.encode(merged), merged, encrypted, tuple(warnings))
     except TypeError:
         raise InvalidRequest(
             "the chart's values contain a number or text that cannot be written as JSON"

@@ -9,6 +9,7 @@ from fetcher.formats import yamlio
 from fetcher.formats.objects import locate
 from fetcher.models import Cluster
 from fetcher.render.budget import Budget
+from fetcher.render.helm.prelude import restored
 from fetcher.render.helm.schema import deferred_failure
 from fetcher.render.job import Document, Render, RenderJob, cache_key, fingerprint_of
 from fetcher.render.kustomize.charts import ChartStager
@@ -36,9 +37,13 @@ def prepare(
     Walk(staging, charts, tools.blocks_tcp).start(unit, overrides)
     helm = tools.find("helm") if charts.used else None
     identities = kustomize.identity, helm and helm.identity
-    key = cache_key(staging.files, "kustomize", identities, path, unit.path, staging.names)
+    key = cache_key(
+        staging.files | charts.left_out, "kustomize", identities, path, unit.path, staging.names
+    )
     run = _Build(tools, kustomize, helm, unit, staging, charts)
-    return RenderJob("kustomize", key, run, is_partial=any(c.is_partial for c, _ in charts.used))
+    is_partial = any(chart.is_partial for chart, _ in charts.used)
+    encrypted = next(filter(None, (chart.encrypted for chart, _ in charts.used)), "")
+    return RenderJob("kustomize", key, run, is_partial=is_partial, encrypted=encrypted)
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,7 @@ class _Build:
         # The digest leaves out a volatile map or list entirely, including what a patch put into it.
         # The fingerprint must then cover every staged file, and not only the charts.
         if covered := list(filter(_has_volatile_collection, render.documents)):
-            fingerprint = fingerprint_of(self.staging.files)
+            fingerprint = fingerprint_of(self.staging.files | self.charts.left_out)
             for document in covered:
                 document.fingerprint = fingerprint
         return render
@@ -72,7 +77,8 @@ class _Build:
             raise deferred_failure(self.staging.files, message) or RenderFailed(
                 f"kustomize cannot build {origin}: {message}"
             )
-        documents = yamlio.load_all(result.output, f"the output of {origin}", self.tools.settings)
+        output = restored(result.output) if self.helm else result.output
+        documents = yamlio.load_all(output, f"the output of {origin}", self.tools.settings)
         manifests, skipped = objects_in(documents, origin)
         for manifest in manifests:
             self.staging.restore_origins(manifest, self.unit)

@@ -7,8 +7,8 @@ from functools import reduce
 from typing import Any
 
 from fetcher.errors import InvalidManifest
-from fetcher.formats import gojson, yamlio
-from fetcher.formats.paths import resolve_path
+from fetcher.formats import gojson, sops, yamlio
+from fetcher.formats.paths import join, resolve_path
 from fetcher.models import Cluster, Manifest
 from fetcher.render.helm.chart import Chart, load_chart, repository_reader
 from fetcher.render.helm.metadata import Dependency
@@ -43,6 +43,8 @@ class ChartStager:
     fetch_all: bool
     used: list[tuple[Chart, bytes]] = field(default_factory=list, repr=False)
     """Each staged chart, with the text of all its values."""
+    left_out: dict[str, bytes] = field(default_factory=dict, repr=False)
+    """The charts' files that were read but not staged, by the path that they would have had."""
 
     @property
     def calls(self) -> TemplateCalls:
@@ -95,6 +97,10 @@ class ChartStager:
         if cluster.api_versions_complete and not own_apis and asks_for_apis(contents, values.text):
             contents = Prelude(api_versions=set(cluster.api_versions) - {""}).added_to(contents)
         entry["name"] = str(self.staging.number_for(wanted.name, (wanted, home)))
+        for path in chart.unneeded:
+            self.left_out[join(folder.staged, f"{_HOME}/{entry['name']}/{path}")] = chart.files[
+                path
+            ]
         for path, content in contents.items():
             # .helmignore is emptied: it has been applied, and must not hide the dependencies that
             # were added afterwards.
@@ -115,7 +121,10 @@ class ChartStager:
         contents.append(gojson.encode(inline))
         layers = [*contents[:below_inline], contents[-1], *contents[below_inline:-1]]
         is_layered = pop_field(dict(entry), "valuesMerge") in (None, "", "override")
-        return Values(b"\n".join(contents), _merged(layers, folder) if is_layered else None)
+        merged = _merged(layers, folder) if is_layered else None
+        is_encrypted = any(map(sops.has_metadata, contents))
+        encrypted = f"a values file of the kustomization {folder.shown}" if is_encrypted else ""
+        return Values(b"\n".join(contents), merged, encrypted)
 
 
 def _merged(layers: list[bytes], folder: Folder) -> Manifest | None:

@@ -1,5 +1,6 @@
 """What the reconciler tells charts about their release, and what it records of releases."""
 
+import json
 import subprocess
 
 import pytest
@@ -9,6 +10,7 @@ from tests.fetcher.render.reference import write
 from tests.support import programs
 from tests.support.objects import chart, cm, secret, under
 from tests.support.programs import eventually
+from tests.support.web import Reply
 
 pytestmark = pytest.mark.slow
 
@@ -80,6 +82,31 @@ def test_retries_reuse_the_revision_and_a_fix_takes_the_next(site, git):
     assert app.data == {"web": "b 3 false"}
 
 
+def test_an_install_is_revision_1_however_often_it_fails(site, git):
+    repository = git.repository(chart(template=text(TELLING, hook(job("first"), "pre-install"))))
+    app = site.tenant().subscribe(repository)
+    app.finish("first", succeeded=False)
+    app.expect("HookFailed")
+    commit = change(app, repository, "fixed")
+    app.finish("first")
+    app.expect(saying=commit)
+    assert app.data == {"web": "fixed 1 false"}
+
+
+def test_one_failed_comparison_starts_no_upgrade(site, git, monkeypatch):
+    app = site.tenant().subscribe(git.repository(chart(template=text(TELLING))))
+    app.sync()
+    problem = {"type": "", "title": "", "status": 422, "retryable": False, "detail": "no helm"}
+    faults = [Reply(422, json.dumps(problem | {"code": "RenderFailed"}))]
+
+    def fail_once(call):
+        return faults and not json.loads(call.body)["waitSeconds"] and faults.pop()
+
+    monkeypatch.setattr(site.front, "intercept", fail_once)
+    app.sync()
+    assert (faults, app.data) == ([], {"web": "default 1 false"})
+
+
 def test_an_older_inventory_keeps_its_mode_until_the_source_changes(site, git):
     repository = git.repository(chart(template=text(TELLING, hook(job("up"), "pre-upgrade"))))
     app = site.tenant().subscribe(repository, spec=packaged("web"))
@@ -100,14 +127,18 @@ def test_an_older_inventory_keeps_its_mode_until_the_source_changes(site, git):
 
 @pytest.mark.parametrize("helm", [programs.helm3, lambda: programs.pinned() / "helm"], ids="34")
 def test_a_takeover_continues_helms_numbering(site, git, tmp_path, helm):
-    write(tmp_path, files := chart(template=text(TELLING)))
+    once = '{{ if .Release.IsInstall }}{{ $_ := required "give it" .Values.once }}{{ end }}'
+    apis = manifest("ConfigMap", "apis", data={"all": "{{ sortAlpha .Capabilities.APIVersions }}"})
+    write(tmp_path, files := chart(template=once + text(TELLING, apis)))
     app = site.tenant()
     env = {"KUBECONFIG": str(site.kube.kubeconfig), "HOME": str(site.kube.folder)}
     for _ in range(3):
-        words = ["upgrade", "--install", "prod", tmp_path, "-n", app.namespace]
+        words = ["upgrade", "--install", "prod", tmp_path, "-n", app.namespace, "--set", "once=1"]
         subprocess.run([helm(), *words], env=env, check=True)
     assert app.data == {"web": "default 3 false"}
+    seen_by_helm = app.get("ConfigMap", "apis")["data"]
     app.subscribe(git.repository(files), spec=packaged("prod")).expect()
+    assert app.get("ConfigMap", "apis")["data"] == seen_by_helm
     assert app.data == {"web": "default 4 false"}
 
 
@@ -150,7 +181,7 @@ def test_a_chart_that_only_the_corrected_filter_leaves_out_is_let_go(site, git):
         app.write_inventory({k: v for k, v in app.inventory.items() if k != "filtersCharts"})
     app.sync()
     [event] = app.events("LetGo")
-    assert f"{app.namespace}/three-" in event
+    assert event.endswith(f"ConfigMap {app.namespace}/three")
     assert (app.data.keys(), app.list("Job")) == ({"one", "two", "three"}, {})
 
     app.edit(selecting("b"))
@@ -161,3 +192,17 @@ def test_a_chart_that_only_the_corrected_filter_leaves_out_is_let_go(site, git):
     app.finish("backup-one")
     app.unsubscribe()
     assert app.data.keys() == {"three"}
+
+
+def test_so_are_the_objects_of_a_version_that_it_leaves_out(site, git):
+    older = chart(version="1.0.0", template=cm("web", "old"), more="keywords: [a]")
+    newer = chart(version="2.0.0") | {"templates/data.yaml": cm("data")}
+    app = site.tenant().subscribe(git.repository(under("v1", older) | under("v2", newer)))
+    app.expect()
+    with site.reconciler.killed():
+        app.edit({"packageFilter": {"labelSelector": {"matchLabels": {"a": "true"}}}})
+        app.write_inventory({k: v for k, v in app.inventory.items() if k != "filtersCharts"})
+    app.sync()
+    assert (app.data, len(app.events("LetGo"))) == ({"web": "old", "data": "1"}, 1)
+    app.unsubscribe()
+    assert app.data == {"data": "1"}

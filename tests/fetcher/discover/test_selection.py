@@ -36,7 +36,10 @@ def test_a_label_selector_selects_charts_by_keyword(service, git):
     answer = service.resolve(repository.request(**selecting(matchLabels={"prod": "true"})))
     assert answer.data == {"web": "old"}
     skipped = {item["origin"]: item.get("filteredRelease") for item in answer["result"]["skipped"]}
-    assert skipped == {"db": {"name": "db", "namespace": "team"}, "web-2": None}
+    assert skipped == {
+        "db": {"name": "db", "namespace": "team"},
+        "web-2": {"name": "web", "namespace": "team"},
+    }
     absent = selecting(matchExpressions=[{"key": "prod", "operator": "DoesNotExist"}])
     assert service.resolve(repository.request(**absent)).data == {"web": "default", "db": "default"}
 

@@ -21,7 +21,9 @@ SEEN = [
     "{{ .Capabilities.KubeVersion }} {{ $.Capabilities.KubeVersion | toJson | b64enc }}",
     "{{ .Capabilities.KubeVersion.GitVersion }} {{ .Capabilities.KubeVersion.String }}",
     "{{ .Capabilities.KubeVersion.Version }} {{ .Capabilities.HelmVersion.Version }}",
-    "{{ tpl .Values.global.text . }}",
+    "{{ with .Capabilities }}{{ .KubeVersion }}{{ end }} {{ (.Capabilities).KubeVersion }}",
+    "{{ tpl .Values.global.text . }} {{ .Values.global.text | b64enc }}",
+    "{{ `{{ .Capabilities.KubeVersion }}` }} {{ .Values.Capabilities.KubeVersion }}",
     "{{ .Release.Revision }} {{ add1 .Release.Revision }} {{ typeOf .Release.Revision }}",
     "{{ .Release.IsInstall }} {{ .Release.IsUpgrade }} {{ .Template.BasePath }}",
 ]
@@ -58,14 +60,14 @@ def described(kube):
 
 
 def telling(name, more=""):
-    values = json.dumps({"global": {"text": TEXT}})
+    values = json.dumps({"global": {"text": TEXT}, "Capabilities": {"KubeVersion": "mine"}})
     return chart(name, template=cm("{{ .Chart.Name }}", " | ".join(SEEN)), values=values, more=more)
 
 
 def test_revision_and_capabilities_in_every_subchart(either_helm, helm, kube, git):
     files = telling("web", depending({"name": "db", "version": "1.0.0", "alias": "store"}))
     files |= under("charts/db", telling("db") | under("charts/inner", telling("inner")))
-    files["charts/db/charts/inner/templates/a/b/c/z.yaml"] = cm("deep", SEEN[0] + SEEN[9])
+    files["charts/db/charts/inner/templates/a/b/c/z.yaml"] = cm("deep", SEEN[0] + SEEN[-2])
     repository, cluster = git.repository(files), described(kube)
     for revision in (1, 2, 3):
         asked = {"cluster": cluster, "releaseRevision": revision, "isUpgrade": revision > 1}
@@ -79,7 +81,7 @@ def test_revision_and_capabilities_in_every_subchart(either_helm, helm, kube, gi
 
 
 def test_a_chart_in_a_kustomization_sees_only_the_clusters_apis(either_helm, helm, kube, git):
-    files = chart(template=cm("web", " ".join(SEEN[:8])))
+    files = telling("web") | {"templates/main.yaml": cm("web", " ".join(SEEN[:-2]))}
     repository = git.repository(
         kustomization(helmCharts=[{"name": "web"}]) | under("charts/web", files)
     )

@@ -15,6 +15,7 @@ from tests.fetcher.render.reference import (
 )
 from tests.servers.charts import package
 from tests.servers.git import Link, Submodule
+from tests.servers.lfs import LfsServer
 from tests.support import programs
 from tests.support.objects import chart, cm, under
 from tests.support.web import Reply
@@ -30,6 +31,7 @@ BROKEN = {
     "dots": ("..data", "x"),
     "submodule": ("img", Submodule("../missing.git", "a" * 40)),
 }
+LOOP = 'range $p, $_ := .Files.Glob "conf/*" }}{{ $.Files.Get $p }}{{ end'
 VOLATILE = deployment("web", "{{ randAlphaNum 9 }}")
 
 
@@ -59,13 +61,18 @@ def test_a_broken_file_fails_only_a_chart_that_can_read_it(service, git, case):
         ("with .Files }}{{ len . }}{{ end", True),
         ('(index . "Files").Get "img/icon.png"', True),
         ('$p := "img/icon.png" }}{{ .Files.Get $p', True),
+        ('.Files.Get (printf "./img/%s" "icon.png" | clean)', True),
+        ('tpl (.Files.Get "README.md") .', True),
+        (f"{LOOP} }}}}{{{{ range $p := .Values.list }}}}{{{{ $.Files.Get $p }}}}{{{{ end", True),
+        ("1 }}{{/* .Files.Get .path */}}{{ 1", False),
         ('.Files.Glob "img/*.txt" | len', False),
         ('.Files.Get (printf "conf/%s.txt" "a")', False),
-        ('range $p, $_ := .Files.Glob "conf/*" }}{{ $.Files.Get $p }}{{ end', False),
+        (LOOP, False),
     ],
 )
 def test_what_a_template_can_reach(service, git, call, reaches):
-    repository = git.repository(reading(call) | {"img/icon.png": Link("../../outside")})
+    prose = {"README.md": "{{ .Files.Get .Values.v }}", "values.yaml": "# See .Files.Get\nv: a"}
+    repository = git.repository(reading(call) | prose | {"img/icon.png": Link("../../outside")})
     if reaches:
         assert "img/icon.png" in service.refusal(repository.request(), "InvalidManifest")
     else:
@@ -86,10 +93,13 @@ def test_what_helm_itself_reads_is_always_needed(service, git, path):
     assert path in service.refusal(repository.request(), "PathNotFound")
 
 
-def test_a_submodule_that_is_needed_is_fetched(service, git):
+@pytest.mark.parametrize("call", ['.Files.Get "lib-1.2/a.txt"', '.Files.Glob "l**.txt" | len'])
+def test_a_submodule_that_is_needed_is_fetched(service, git, call):
     library = git.repository({"a.txt": "shared"}, "library")
-    files = reading('.Files.Get "lib/a.txt"') | {"lib": Submodule(library.url, library.head())}
-    assert service.resolve(git.repository(files).request()).data == {"web": "shared"}
+    files = reading(call) | {"lib-1.2": Submodule(library.url, library.head())}
+    assert service.resolve(git.repository(files).request()).data == {
+        "web": "1" if "Glob" in call else "shared"
+    }
 
 
 def needing(url, values, template=None, **fields):
@@ -101,7 +111,9 @@ def needing(url, values, template=None, **fields):
     ("fields", "values", "fetched"),
     [
         ({"condition": "db.enabled"}, "db: {enabled: false}", False),
-        ({"condition": "no.such,global.db", "alias": "x"}, "global: {db: false}", False),
+        ({"condition": "unset,global.db", "alias": "x"}, "global: {db: false}", False),
+        ({"condition": "db", "alias": "x", "version": ">0.9.0 <2"}, "db: false", False),
+        ({"condition": "db", "alias": "x", "version": "1.x"}, "db: false", False),
         ({"tags": ["a", "b"]}, "tags: {a: false}", False),
         ({"tags": ["a", "b"]}, "tags: {a: false, b: true}", True),
         ({"tags": ["a"], "condition": "db.enabled"}, "tags: {a: false}", True),
@@ -145,6 +157,20 @@ def test_a_broken_dependency_fails_only_while_it_is_on(service, git, url, vendor
     assert service.post(repository.request()).status_code != 200
 
 
+def test_a_subchart_that_is_on_is_not_taken_for_one_that_is_off(service, start):
+    lfs = start(LfsServer)
+    files = needing("", "v: 1\ndb: {use: false}", condition="db.use")
+    files |= lfs.keep({"charts/db-2fa-1.0.0.tgz": package(chart("db-2fa"))})
+    assert service.resolve(lfs.repository(files).request()).data.keys() == {"web", "db-2fa"}
+
+
+def test_the_defaults_of_an_unlisted_subchart_can_turn_a_dependency_on(service, git, charts):
+    charts.publish(chart("db"))
+    files = needing(charts.url, "tags: {a: false}", condition="other.db", tags=["a"])
+    files |= under("charts/other", chart("other", values="db: true"))
+    assert "db" in service.resolve(git.repository(files).request()).data
+
+
 def test_the_same_holds_below_a_dependency_and_in_a_kustomization(service, git):
     middle = needing("@gone", "v: 1", condition="db.use")
     wanted = {"name": "web", "repository": "file://../web", "alias": "mid"}
@@ -156,17 +182,29 @@ def test_the_same_holds_below_a_dependency_and_in_a_kustomization(service, git):
 
 
 def test_volatile_fields_still_derive_from_a_dependency_that_is_off(service, git, charts):
-    """Their digest has always covered it. If an outage moved the digest, passwords would rotate."""
+    """Unless the list of APIs is complete. If a failure moved the digest, values would rotate."""
     charts.publish(chart("db"))
     files = needing(charts.url, "db: {use: false}", VOLATILE, condition="db.use")
     vendored = git.repository(files | under("charts/db", chart("db")), "vendored")
     request = git.repository(files).request()
     assert service.resolve(request)["digest"] == service.resolve(vendored.request())["digest"]
-    charts.intercept = lambda call: Reply(503)
-    service.refusal(request, "SourceUnreachable")
-    charts.intercept = lambda call: Reply(404)
-    answer = service.resolve(request)
-    assert (answer.ids, answer.warnings) == (["apps/Deployment/team/web"], ["VolatileFields"])
+    complete = request | {"cluster": {"apiVersions": ["v1"], "apiVersionsComplete": True}}
+    digest = service.resolve(complete)["digest"]
+    for status, code in ((503, "SourceUnreachable"), (403, "SourceAuthFailed")):
+        charts.intercept = lambda call, status=status: Reply(status)
+        service.refusal(request, code)
+        assert service.resolve(complete | {"allowEmpty": status == 503})["digest"] == digest
+    never = git.repository(needing("@gone", "db: {use: false}", VOLATILE, condition="db.use"), "b")
+    assert service.resolve(never.request()).warnings == ["VolatileFields"]
+
+
+def test_helm_has_the_last_word_on_what_is_off(either_helm, git, charts):
+    """Once kustomize has merged inline values, `no` is a text, which turns nothing off."""
+    charts.publish(chart("db"))
+    files = under("charts/web", needing(charts.url, "db: {use: no}", condition="db.use"))
+    files |= kustomization(helmCharts=[{"name": "web", "valuesInline": {"v": "b"}}])
+    answer = either_helm[0].resolve(git.repository(files).request())
+    assert answer.data == {"web": "b", "db": "default"}
 
 
 @pytest.mark.parametrize("wrap", [False, True], ids=["chart", "kustomization"])

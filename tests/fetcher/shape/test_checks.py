@@ -29,6 +29,13 @@ def generating(generator, **sources):
         (generating("configMapGenerator", envs=[".env"]) | {".env": f"sops_mac={ENC}\n"}, {}),
         (generating("secretGenerator", files=["key"]) | {"key": f"data: {ENC}\n{METADATA}"}, {}),
         (chart() | {"secrets.yaml": f"unused: {ENC}\n{METADATA}"}, FROM_FILE),
+        (
+            kustomization(helmCharts=[{"name": "web", "valuesFile": "secrets.yaml"}])
+            | under("charts/web", chart())
+            | {"secrets.yaml": f"unused: {ENC}\n{METADATA}"},
+            {},
+        ),
+        (chart() | under("charts/db", chart("db", template=" ", values=METADATA)), {}),
         (chart(values=f"v: 1\nunused: {ENC}\n{METADATA}"), {}),
     ],
 )
@@ -45,9 +52,10 @@ def test_ciphertext_for_an_operator_or_an_application_passes(service, git):
     custom = f"apiVersion: isindir.github.com/v1alpha3\nkind: SopsSecret\nspec:\n  key: {ENC}\n"
     files = under("whole", generating("configMapGenerator", files=["f"]) | {"f": METADATA})
     files |= {"custom.yaml": custom + METADATA, "secrets.yaml": f"a: {ENC}\n{METADATA}"}
+    files["script.yaml"] = cm("script", "grep -q ENC[AES256_GCM,data:...] file")
     answer = service.resolve(git.repository(files).request())
-    assert [item["kind"] for item in answer.manifests] == ["ConfigMap", "SopsSecret"]
-    assert answer.manifests[1]["spec"] == {"key": ENC}
+    assert [item["kind"] for item in answer.manifests] == ["ConfigMap", "ConfigMap", "SopsSecret"]
+    assert answer.manifests[2]["spec"] == {"key": ENC}
 
 
 @pytest.mark.parametrize("target", [{}, {"targetPath": "v"}], ids=["yaml", "text"])
@@ -95,6 +103,8 @@ PREFIX = {"value": {"namePrefix": "p-"}}
         ),
         (overriding(PREFIX, name="app"), "entry app matches nothing"),
         (overriding(PREFIX, PREFIX, name="app/"), "only the first"),
+        (entries({"packageName": "kustomization"}), "needs one item"),
+        (entries({"packageName": "podinfo", "values": {}}), "values has no effect; the fields"),
         (overriding({"valuesFile": "a"}, name="plain"), "is not for a chart"),
         (entries(*({"packageName": "podinfo", "packageAlias": a} for a in "ab")), "Alias, b;"),
         (entries({"packageName": "podinfo", "packageAlias": "a" * 40}), "ReleaseRenamed"),
