@@ -173,7 +173,7 @@ def test_the_defaults_of_an_unlisted_subchart_can_turn_a_dependency_on(service, 
 
 def test_the_same_holds_below_a_dependency_and_in_a_kustomization(service, git):
     middle = needing("@gone", "v: 1", condition="db.use")
-    wanted = {"name": "web", "repository": "file://../web", "alias": "mid"}
+    wanted = {"name": "web", "version": "1.0.0", "repository": "file://../web", "alias": "mid"}
     top = chart("top", values="v: 2", more=depending(wanted))
     entry = {"name": "top", "valuesInline": {"mid": {"db": {"use": False}}}}
     files = under("charts", under("web", middle) | under("top", top))
