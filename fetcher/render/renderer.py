@@ -102,8 +102,6 @@ class Renderer:
             while not errors and (path := next(pending, None)) is not None:
                 try:
                     job = await session.run(preparers[path], False)
-                    if job.encrypted and not plan.allows_ciphertext:
-                        raise sops.refusal(job.encrypted)
                     noticed[path] = job.warnings
                     parts[path] = await self._run_job(job, preparers[path], plan, session)
                     self._check_size(sum(map(len, parts.values())))
@@ -122,11 +120,16 @@ class Renderer:
     ) -> bytes:
         """Run a job. One that left remote inputs out is done again with them if they matter."""
 
+        async def run(job: RenderJob) -> bytes:
+            if job.encrypted and not plan.allows_ciphertext:
+                raise sops.refusal(job.encrypted)
+            return await self.cache.of_job(job)
+
         async def with_all_inputs() -> bytes:
-            return await self.cache.of_job(await session.run(prepare, True))
+            return await run(await session.run(prepare, True))
 
         try:
-            packed = await self.cache.of_job(job)
+            packed = await run(job)
         except RenderFailed as error:
             if job.is_partial and STAND_IN in error.detail:
                 return await with_all_inputs()

@@ -132,12 +132,7 @@ class _Loader:
         values = _with_defaults(metadata, given) if wanted else None
         off = [] if values is None else conditions.turned_off(wanted, values, len(chain) == 1)
         unused = {d.name for d in off} - {d.name for d in wanted if d not in off}
-        broken = set(_drop_if_broken(folder, unused))
-        folder.require(is_used_by_helm)
-        unpack_subcharts(folder, location.shown, self.budget)
-        broken |= set(_drop_if_broken(folder, unused))
-        folder.require(is_used_by_helm)
-
+        broken = self._open_vendored(folder, location.shown, unused)
         vendored = _vendored(metadata) if wanted else {}
         turned_off = [path for path, chart in vendored.items() if chart in unused]
         fetched: dict[tuple[str, str], _Loaded] = {}
@@ -162,6 +157,16 @@ class _Loader:
             place = add_subchart(folder, "charts", chart.name, chart.folder)
             turned_off += [f"{place}/{inner}" for inner in chart.turned_off]
         return _Loaded(name, version, folder, turned_off)
+
+    def _open_vendored(self, folder: ChartFolder, shown: str, unused: set[str]) -> set[str]:
+        """Read and unpack the subcharts. Return the names of the unused ones that are broken."""
+        broken = set(_drop_if_broken(folder, unused))
+        folder.require(is_used_by_helm)
+        unpack_subcharts(folder, shown, self.budget)
+        # Unpacking shows which archives are damaged.
+        broken.update(_drop_if_broken(folder, unused))
+        folder.require(is_used_by_helm)
+        return broken
 
     def _own_files(self, location: _ChartLocation) -> ChartFolder:
         reader, rules = location.reader, join(location.folder, ".helmignore")
