@@ -68,11 +68,16 @@ class FolderReader:
     opens_submodules: bool
 
     def read(self, folder: str = "") -> ChartFolder:
-        found, reader = ChartFolder(), self.reader
+        found, reader, count = ChartFolder(), self.reader, 0
         pending = [(folder, {reader.real_path(join(self.root, folder))})]
         while pending:
             parent, above = pending.pop()
             for name, entry in reader.entries(join(self.root, parent).rstrip("/")).items():
+                # Ignored entries count too, since the budget alone would not bound this walk.
+                count += 1
+                reader.settings.check(
+                    "max_files", count, f"the number of files in {self.root or '.'}"
+                )
                 path = join(parent, name)
                 if self.ignores(path, entry.kind in ("folder", "submodule")):
                     continue

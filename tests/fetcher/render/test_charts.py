@@ -209,6 +209,15 @@ def test_what_a_chart_does_not_read_causes_no_render(service, git):
     assert service.renders == renders
 
 
+def test_ignored_files_count_towards_the_limit_on_a_charts_folder(start_service, git):
+    service = start_service(max_files=20)
+    files = chart() | {".helmignore": "*.bak\n"} | {f"a/{n}.bak": "x" for n in range(10)}
+    repository = git.repository(under("web", files))
+    assert service.resolve(repository.request(**at("web"))).data == {"web": "default"}
+    repository.commit({f"web/b/{n}.bak": "x" for n in range(10)})
+    assert "FETCHER_MAX_FILES" in service.refusal(repository.request(**at("web")), "LimitExceeded")
+
+
 def test_a_packaged_chart_keeps_what_its_helmignore_names(service, charts):
     charts.publish(chart() | {".helmignore": "*.tgz\n", "charts/db.tgz": package(chart("db"))})
     assert service.resolve(charts.request()).data == {"db": "default", "web": "default"}
