@@ -85,7 +85,9 @@ def requests_in(inputs: list[Render]) -> Requests:
     if not subscriptions:
         raise InvalidRequest(f"the input holds no Subscription of {OCM_GROUP}")
     index.all_of("Channel")  # This raises for a clash even if no Subscription names that Channel.
-    return Requests([_request(item, index) for item in subscriptions], index.warnings)
+    bodies = [_request(item, index) for item in subscriptions]
+    messages = dict.fromkeys(index.warnings)
+    return Requests(bodies, [Notice(code="InputIgnored", message=text) for text in messages])
 
 
 def _request(subscription: Manifest, index: "_Index") -> dict[str, Any]:
@@ -108,11 +110,11 @@ class _Index:
     """The objects that can go into a request, and warnings about all the others."""
 
     def __init__(self, inputs: list[Render]) -> None:
-        self.warnings: list[Notice] = []
+        self.warnings: list[str] = []
         self._found: dict[ocm.Reference, list[tuple[int, Document]]] = {}
         for number, given in enumerate(inputs):
             for skipped in given.skipped:
-                self._warn(f"{skipped.origin} is passed over: {skipped.reason}")
+                self.warnings.append(f"{skipped.origin} is passed over: {skipped.reason}")
             for document in given.documents:
                 self._add(number, document)
 
@@ -131,7 +133,7 @@ class _Index:
         elif (meant := _meant_type(kind, group)) is not None:
             raise InvalidRequest(f"{shown} is of an unknown kind{meant}")
         elif kind not in _COMPANIONS.split():
-            self._warn(f"{shown} is passed over, since no Subscription can name one")
+            self.warnings.append(f"{shown} is passed over, since no Subscription can name one")
 
     def _one(self, reference: ocm.Reference) -> Manifest:
         """As with kubectl, a later `-f` replaces an object. Within one, the order is accidental."""
@@ -142,12 +144,8 @@ class _Index:
                 clash = f"{what} is in {earlier.origin} and, differently, in {last.origin}"
                 if earlier_number == number:
                     raise InvalidRequest(f"{clash}; remove or rename one")
-                self._warn(f"{clash}; the last is used")
+                self.warnings.append(f"{clash}; the last is used")
         return last.manifest
-
-    def _warn(self, message: str) -> None:
-        if (warning := Notice(code="InputIgnored", message=message)) not in self.warnings:
-            self.warnings.append(warning)
 
 
 def _content(document: Document) -> Manifest:

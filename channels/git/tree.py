@@ -1,16 +1,14 @@
 """A commit's files, read from the store as they are asked for."""
 
-import io
 import re
 from collections.abc import Mapping
-
-from dulwich.config import ConfigFile
 
 from channels.git.objects import TREE_GROWTH, GitObject
 from channels.git.store import GitStore, StoreBroken, TooLarge
 from channels.git.stream import Malformed
 from fetcher.backend import CacheDamaged, Entry, Source
 from fetcher.errors import InvalidManifest, LimitExceeded, SourceInvalid
+from fetcher.formats import gitconfig
 from fetcher.settings import Settings
 
 _ENTRY_BYTES = 250
@@ -82,12 +80,9 @@ class GitTree:
     def _submodule_url(self, path: str) -> str:
         listed = self.list("").get(".gitmodules")
         text = self.read(".gitmodules") if listed and listed.kind == "file" else b""
-        try:
-            config = ConfigFile.from_file(io.BytesIO(text), expand_includes=False)
-        except (ValueError, IndexError):
-            raise InvalidManifest(".gitmodules is not a valid Git configuration file") from None
         # dulwich's own `parse_submodules` misses `[Submodule]`, whereas Git ignores the case.
-        modules = (config[name] for name in config.sections() if name[0].lower() == b"submodule")
+        sections = gitconfig.sections(text, ".gitmodules")
+        modules = (settings for name, settings in sections if name[0] == b"submodule")
         urls = {
             place.rstrip(b"/"): module.get(b"url")
             for module in modules

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from controller.apply.applier import Applier
-from controller.inventory.model import Inventory, InventoryEntry, Rendered, release_of
+from controller.inventory.model import Inventory, InventoryEntry, Rendered, release_key, release_of
 from controller.inventory.store import InventoryStore
 from controller.kube.api import METADATA
 from controller.kube.discovery import Discovery
@@ -184,12 +184,10 @@ def _let_go_of_filtered(inventory: Inventory, answer: Answer) -> list[InventoryE
     inventory.filters_charts = not answer.degraded
     result = answer.result
     skipped = filter(None, (item.filtered_release for item in result.skipped))
-    filtered = {f"{release.namespace}/{release.name}" for release in skipped}
+    filtered = set(map(release_key, skipped))
     # A release stays if the filter selects another version of its chart.
-    gone, wanted = (
-        filtered - releases_in(result),
-        {r.id for r in [*result.resources, *result.hooks]},
-    )
+    gone = filtered - releases_in(result)
+    wanted = {resource.id for resource in [*result.resources, *result.hooks]}
     inventory.releases = [release for release in inventory.releases if release not in gone]
     let_go = [
         e for e in inventory.entries if e.release in filtered and e.id not in wanted and e.prune

@@ -18,7 +18,7 @@ from pydantic import AwareDatetime, Field
 from controller.kube.kinds import SUBSCRIPTION, ObjectId
 from controller.objects import DELETE_RESOURCES, MANUAL_REFRESH, annotations_of, labels_of
 from fetcher.formats.objects import OCM_GROUP, PAUSE_LABEL, json_digest
-from fetcher.models import Hook, Manifest, ResolveRequest, Resource, WireModel
+from fetcher.models import Hook, Manifest, ReleaseInfo, ResolveRequest, Resource, WireModel
 
 FORMAT = 1
 
@@ -135,8 +135,12 @@ def entry_for(resource: Resource, slot: str | None, cluster_admin: bool) -> Inve
 
 def release_of(resource: Resource) -> str | None:
     """The resource's Helm release as `namespace/name`, or None if it is not from a chart."""
-    release = resource.release
-    return f"{release.namespace}/{release.name}" if release else None
+    return release_key(resource.release) if resource.release else None
+
+
+def release_key(release: ReleaseInfo) -> str:
+    """The form in which the inventory stores a release."""
+    return f"{release.namespace}/{release.name}"
 
 
 def delivery_fingerprint(manifest: Manifest) -> str:

@@ -11,7 +11,7 @@ from fetcher.backend import Source
 from fetcher.errors import InvalidRequest, UnsupportedChannel
 from fetcher.formats.objects import is_true
 from fetcher.formats.urls import listed_urls, origin_of
-from fetcher.plan.ocm import Channel, ObjectRef
+from fetcher.plan.ocm import Channel
 from fetcher.plan.request_objects import RequestObjects
 
 # The keys of a Secret that OCM reads as YAML. It takes all others as they are.
@@ -29,15 +29,15 @@ def source_of(channel: Channel, objects: RequestObjects, types: Collection[str])
     if not url or not url.isprintable():
         raise InvalidRequest(f"{what}: spec.pathname must be a URL on one line")
 
-    def read(kind: str, field: str, ref: ObjectRef) -> tuple[dict[str, str], frozenset[str]]:
-        if not ref.name:
-            return {}, frozenset()
-        full_name = f"{ref.namespace or channel.metadata.namespace}/{ref.name}"
-        named = kind, full_name, f"{field} of {what}"
-        return objects.text(*named), objects.not_text(*named)
-
-    secret, not_text = read("Secret", "spec.secretRef", spec.secret_ref)
-    config, _ = read("ConfigMap", "spec.configMapRef", spec.config_map_ref)
+    secret: dict[str, str] = {}
+    config: dict[str, str] = {}
+    not_text: frozenset[str] = frozenset()
+    if spec.secret_ref.name:
+        named = "Secret", channel.full_name_of(spec.secret_ref), f"spec.secretRef of {what}"
+        secret, not_text = objects.text(*named), objects.not_text(*named)
+    if spec.config_map_ref.name:
+        full_name = channel.full_name_of(spec.config_map_ref)
+        config = objects.text("ConfigMap", full_name, f"spec.configMapRef of {what}")
     for key in secret.keys() & _READ_AS_YAML.get(channel_type, ()):
         secret[key] = _unquoted(secret[key])
     credentials = {key: SecretStr(value) for key, value in secret.items() if value}

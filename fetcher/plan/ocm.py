@@ -105,12 +105,12 @@ class Channel(OcmModel):
     metadata: Metadata
     spec: ChannelSpec
 
+    def full_name_of(self, ref: ObjectRef) -> str:
+        return f"{ref.namespace or self.metadata.namespace}/{ref.name}"
+
     def references(self) -> Iterator[Reference]:
-        for kind, ref in (
-            ("Secret", self.spec.secret_ref),
-            ("ConfigMap", self.spec.config_map_ref),
-        ):
-            yield kind, f"{ref.namespace or self.metadata.namespace}/{ref.name}"
+        yield "Secret", self.full_name_of(self.spec.secret_ref)
+        yield "ConfigMap", self.full_name_of(self.spec.config_map_ref)
 
 
 class MatchExpression(OcmModel):

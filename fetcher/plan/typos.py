@@ -74,8 +74,8 @@ def in_object(annotations: Mapping[str, str]) -> Iterator[str]:
     """What is wrong with the annotations of a delivered object."""
     for key, value in annotations.items():
         # The length is checked first, so that no long key stays in the cache.
-        if len(key) < 100 and (meant := _meant_on_object(key)):
-            name = meant.partition("/")[2]
+        if len(key) < 100 and (name := _meant_on_object(key)):
+            meant = f"{OCM_GROUP}/{name}"
             if key != meant:
                 yield f"{key} has no effect; did you mean {meant}?"
             elif fault := _bad_value(key, value, _ON_OBJECTS[name]):
@@ -84,8 +84,7 @@ def in_object(annotations: Mapping[str, str]) -> Iterator[str]:
 
 @lru_cache(4096)
 def _meant_on_object(key: str) -> str | None:
-    name = _meant_annotation(key, _ON_OBJECTS)
-    return name and f"{OCM_GROUP}/{name}"
+    return _meant_annotation(key, _ON_OBJECTS)
 
 
 def closest(text: str, names: Collection[str], likeness: float = 0.8) -> str | None:

@@ -75,9 +75,10 @@ def _finish(shaping: Shaping) -> Shaped:
         raise _empty(shaping)
     shaping.settings.check("max_result_bytes", len(result), "the size of the result")
     traits = sorted((_digest_of(d), d.sensitive, _release_of(d)) for d in shaping.documents)
-    digests = json_digest([digest for digest, *_ in traits]), json_digest(traits)
+    digest = f"sha256:{json_digest([content for content, *_ in traits])}"
+    result_digest = f"sha256:{json_digest(traits)}"
     warnings = {(notice.code, notice.message): notice for notice in shaping.warnings}
-    return Shaped(f"sha256:{digests[0]}", f"sha256:{digests[1]}", result, tuple(warnings.values()))
+    return Shaped(digest, result_digest, result, tuple(warnings.values()))
 
 
 def _release_of(document: Document) -> str:

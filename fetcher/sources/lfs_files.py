@@ -1,13 +1,13 @@
 """Reads what a repository says about Git LFS: its pointers, and which server has their objects."""
 
 import hashlib
-import io
 import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fetcher.backend import Selector, Source
 from fetcher.errors import InvalidManifest
+from fetcher.formats import gitconfig
 from fetcher.formats.urls import origin_of, split
 
 LFS_CONFIG = ".lfsconfig"
@@ -66,16 +66,10 @@ def lfs_server(repository: Source, config: bytes) -> Source:
 
 
 def _configured_url(config: bytes) -> str:
-    from dulwich.config import ConfigFile
-
-    try:
-        parsed = ConfigFile.from_file(io.BytesIO(config), expand_includes=False)
-    except (ValueError, IndexError):
-        raise InvalidManifest(f"{LFS_CONFIG} is not a valid Git configuration file") from None
-    for wanted, name in _URL_SETTINGS:
-        # dulwich keeps a section's spelling, whereas Git ignores its case.
-        for section in parsed.sections():
-            if (section[0].lower(), *section[1:]) == wanted and (url := parsed[section].get(name)):
+    sections = gitconfig.sections(config, LFS_CONFIG)
+    for wanted, key in _URL_SETTINGS:
+        for name, settings in sections:
+            if name == wanted and (url := settings.get(key)):
                 return url.decode(errors="replace")
     return ""
 
