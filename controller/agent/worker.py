@@ -118,6 +118,10 @@ class Worker:
         rollout = Rollout(answer, applier, store, self._events)
         self._last_writes = applier.writes
         await rollout.run()
+        for target, warnings in applier.warnings.items():
+            if warnings:
+                message = f"{target}: {'; '.join(warnings)}"
+                await self._events.record("ManifestAdjusted", message, warning=True)
         await self._status.applied(answer, rollout.is_new)
 
     async def _resolve(self, applier: Applier, store: InventoryStore) -> Answer:

@@ -22,7 +22,7 @@ from controller.kube import fields
 from controller.kube.api import Api, ApiError, ignoring
 from controller.kube.discovery import Discovery
 from controller.kube.kinds import CRD, NAMESPACE, SECRET, Kind, ObjectId
-from controller.kube.nulls import apply_dropping_nulls
+from controller.kube.lenient import Applied, apply_leniently
 from controller.objects import annotations_of
 from controller.runtime.waiting import interruptible, poll, retry_on_conflict, time_limit
 from fetcher.formats.objects import HOSTING_SUBSCRIPTION, json_digest
@@ -94,6 +94,7 @@ class Applier:
     ) -> None:
         self.context, self.owner, self.interruption = context, owner, interruption
         self.writes: dict[str, LastWrite] = {}
+        self.warnings: dict[ObjectId, list[str]] = {}
         self._last_writes = last_writes
         account = f"{owner.subscription.namespace}:{context.service_account}"
         user = None if owner.cluster_admin else f"system:serviceaccount:{account}"
@@ -172,10 +173,12 @@ class Applier:
             live = await self._claim(path, live, resource, manifest)
         content = json_digest(manifest)
         if live is None:
-            live = await self._create(path, manifest, target.namespace)
+            live, self.warnings[target] = await self._create(path, manifest, target.namespace)
         elif self._last_writes.get(resource.id) != _last_write(live, content):
             manifest["metadata"]["uid"] = live["metadata"]["uid"]
-            live = await apply_dropping_nulls(self._api, path, manifest, self.owner.field_manager)
+            live, self.warnings[target] = await apply_leniently(
+                self._api, path, manifest, self.owner.field_manager, live
+            )
         self.writes[resource.id] = _last_write(live, content)
         return live
 
@@ -196,16 +199,16 @@ class Applier:
         patch = fields.transfer_patch(live, claim.replaces, manager)
         return await self._api.merge(path, patch, manager)
 
-    async def _create(self, path: str, manifest: Manifest, namespace: str) -> Manifest:
+    async def _create(self, path: str, manifest: Manifest, namespace: str) -> Applied:
         """Apply a new object, and create its namespace if that is missing."""
         try:
-            return await apply_dropping_nulls(self._api, path, manifest, self.owner.field_manager)
+            return await apply_leniently(self._api, path, manifest, self.owner.field_manager, None)
         except ApiError as error:
             if error.code != 404 or error.details.get("kind") != NAMESPACE.plural:
                 raise
         with ignoring(409):
             await self._api.create(NAMESPACE.collection(), {"metadata": {"name": namespace}})
-        return await apply_dropping_nulls(self._api, path, manifest, self.owner.field_manager)
+        return await apply_leniently(self._api, path, manifest, self.owner.field_manager, None)
 
     async def _kind(self, resource: Resource) -> Kind:
         """Find the resource's kind, waiting for it if this pass has applied its CRD."""

@@ -9,6 +9,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import httpx2
 import orjson
@@ -40,6 +41,12 @@ class ApiError(Exception):
         self.details: Manifest = status.get("details") or {}
 
 
+class Reply(NamedTuple):
+    manifest: Manifest
+    warnings: list[str]
+    """The `Warning` headers, as they were sent. They may quote a secret."""
+
+
 @dataclass(frozen=True)
 class Api:
     """Calls the API server by path. Raises ApiError if refused, and ClusterUnreachable if down."""
@@ -56,7 +63,7 @@ class Api:
         return replace(self, user=user)
 
     async def get(self, path: str, accept: str = JSON, **params: str) -> Manifest:
-        return await self._call("GET", path, None, {"Accept": accept}, params)
+        return (await self._call("GET", path, None, {"Accept": accept}, params)).manifest
 
     async def find(self, path: str) -> Manifest | None:
         """Get an object, or None if it does not exist."""
@@ -109,11 +116,17 @@ class Api:
                         raise ApiError(event["object"].get("code", 500), event["object"])
                     yield event
 
+    async def write(
+        self, method: str, path: str, body: Manifest, content_type: str, **params: str
+    ) -> Reply:
+        """Send any write, and return the server's warnings along with the object."""
+        params = {"fieldManager": _MANAGER} | params
+        return await self._call(method, path, body, {"Content-Type": content_type}, params)
+
     async def _write(
         self, method: str, path: str, body: Manifest, content_type: str, **params: str
     ) -> Manifest:
-        params = {"fieldManager": _MANAGER} | params
-        return await self._call(method, path, body, {"Content-Type": content_type}, params)
+        return (await self.write(method, path, body, content_type, **params)).manifest
 
     async def _call(
         self,
@@ -122,7 +135,7 @@ class Api:
         body: Manifest | None,
         headers: dict[str, str],
         params: dict[str, str],
-    ) -> Manifest:
+    ) -> Reply:
         content = None if body is None else _encode(body)
         if self.user:
             headers["Impersonate-User"] = self.user
@@ -141,8 +154,7 @@ class Api:
             await asyncio.sleep(1)
         if not response.is_success:
             raise _api_error(response.status_code, response.content)
-        answer: Manifest = orjson.loads(response.content)
-        return answer
+        return Reply(orjson.loads(response.content), response.headers.get_list("Warning"))
 
     @asynccontextmanager
     async def _limit_concurrency(self) -> AsyncIterator[None]:

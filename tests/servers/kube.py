@@ -1,4 +1,4 @@
-"""A real kube-apiserver and etcd. Nothing else of Kubernetes runs: no pod, no controller."""
+"""A real kube-apiserver and etcd. No pod runs, and only the controllers that a test starts."""
 
 import json
 import secrets
@@ -82,6 +82,18 @@ class Kube(ExitStack):
             return done
         assert done.returncode == 0, done.stderr
         return done.stdout
+
+    def controllers(self, *names):
+        """A context in which kube-controller-manager runs these controllers."""
+        command = [
+            self._bin / "kube-controller-manager",
+            f"--kubeconfig={self.kubeconfig}",
+            f"--controllers={','.join(names)}",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--horizontal-pod-autoscaler-sync-period=1s",
+        ]
+        return programs.running(command, self.folder / "controllers.log", env={})
 
     def restart(self):
         """Kill the API server, and start another on the same port and data."""

@@ -5,22 +5,31 @@ Server-side apply refuses such a null, and templates leave many. Only the server
 have a meaning, so just the ones that its refusal names are dropped.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from controller.kube.api import Api, ApiError
 from fetcher.models import Manifest
 
 
-async def apply_dropping_nulls(api: Api, path: str, manifest: Manifest, manager: str) -> Manifest:
+class Applied(NamedTuple):
+    manifest: Manifest
+    """The object as the cluster now has it."""
+    warnings: list[str]
+    """What was left out or changed so that the server would accept the manifest."""
+
+
+async def apply_leniently(
+    api: Api, path: str, manifest: Manifest, manager: str, live: Manifest | None
+) -> Applied:
     """Apply a manifest. If the server refuses some of its nulls, apply it again without them."""
     try:
-        return await api.apply(path, manifest, manager)
+        return Applied(await api.apply(path, manifest, manager), [])
     except ApiError as error:
         refused = {cause.get("field") for cause in error.details.get("causes") or []}
         cleaned = _without_nulls(manifest, "", refused)
         if error.code != 422 or cleaned == manifest:
             raise
-    return await api.apply(path, cleaned, manager)
+    return Applied(await api.apply(path, cleaned, manager), [])
 
 
 def _without_nulls(value: Any, field: str, refused: set[str]) -> Any:
