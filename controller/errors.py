@@ -6,7 +6,7 @@ Code that reacts to an outcome catches its class. Only `agent.status` turns an e
 from collections.abc import Sequence
 from typing import ClassVar
 
-_MAX_MESSAGES = 5
+_MAX_LISTED = 5
 
 
 class ReconcileError(Exception):
@@ -67,6 +67,18 @@ class NotOurs(ReconcileError):
     reason = "NotOurs"
 
 
+class PruningHeld(ReconcileError):
+    """A deleted Subscription has objects left that another one wants, or may want."""
+
+    reason = "PruningHeld"
+
+
+class InvalidIgnoreFields(ReconcileError):
+    """The Subscription's `ignore-fields` annotation cannot be read."""
+
+    reason = "InvalidIgnoreFields"
+
+
 class HookFailed(ReconcileError):
     """A hook's Job or Pod failed, or was deleted before it finished."""
 
@@ -124,7 +136,10 @@ class InventoryNotSaved(ReconcileError):
 def raise_together(errors: Sequence[ReconcileError]) -> None:
     """If there are errors, raise one that has the first one's class and lists their messages."""
     if errors:
-        messages = [error.message for error in errors[:_MAX_MESSAGES]]
-        if len(errors) > _MAX_MESSAGES:
-            messages.append(f"And {len(errors) - _MAX_MESSAGES} more.")
-        raise type(errors[0])("\n".join(messages))
+        raise type(errors[0])(first_few([error.message for error in errors], "\n", "And {} more."))
+
+
+def first_few(texts: Sequence[str], separator: str = ", ", rest: str = "and {} more") -> str:
+    """Join the first few texts for a message, and count the others."""
+    more = len(texts) - _MAX_LISTED
+    return separator.join([*texts[:_MAX_LISTED], *([rest.format(more)] if more > 0 else [])])

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from fetcher.formats.objects import OCM_GROUP
+from fetcher.formats.objects import HOSTING_SUBSCRIPTION, OCM_GROUP
 from fetcher.models import Manifest
 
 FINALIZER = f"{OCM_GROUP}/channel-fetcher"
+IGNORE_FIELDS = f"{OCM_GROUP}/ignore-fields"
 MANUAL_REFRESH = f"{OCM_GROUP}/manual-refresh-time"
 DELETE_RESOURCES = "subscription-delete-resources"
 """A label. With the value `false`, deleting the Subscription leaves its objects in place."""
@@ -20,6 +21,20 @@ def annotations_of(manifest: Manifest) -> dict[str, str]:
 
 def labels_of(manifest: Manifest) -> dict[str, str]:
     return manifest["metadata"].get("labels") or {}
+
+
+def key_of(manifest: Manifest) -> Key:
+    return manifest["metadata"].get("namespace", ""), manifest["metadata"]["name"]
+
+
+def host_of(manifest: Manifest) -> str:
+    """The Subscription that the object's hosting annotation names, or the empty string."""
+    return annotations_of(manifest).get(HOSTING_SUBSCRIPTION) or ""
+
+
+def is_later(version: str, other: str) -> bool:
+    """Whether a resourceVersion is later than another of the same kind. They are decimal."""
+    return (len(version), version) > (len(other), other)
 
 
 def parse_key(text: str, default_namespace: str = "") -> Key:
@@ -53,6 +68,12 @@ class SubscriptionObject:
     @property
     def spec(self) -> Manifest:
         return self.manifest.get("spec") or {}
+
+    @property
+    def channels(self) -> dict[str, Key]:
+        """The Channels that it names, by the field of the spec that names each."""
+        fields = (field for field in ("channel", "secondaryChannel") if self.spec.get(field))
+        return {field: parse_key(str(self.spec[field]), self.namespace) for field in fields}
 
     @property
     def finalizers(self) -> list[str]:

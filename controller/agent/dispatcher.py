@@ -3,10 +3,13 @@
 import asyncio
 
 from controller.agent.options import AgentOptions
+from controller.agent.roster import Roster
 from controller.agent.worker import Worker
 from controller.apply.applier import ApplyContext
-from controller.kube.kinds import SUBSCRIPTION, Kind
-from controller.objects import Key, SubscriptionObject
+from controller.inventory.index import Inventories
+from controller.kube.kinds import SUBSCRIPTION, Kind, ObjectId
+from controller.kube.watches import Watches
+from controller.objects import Key, SubscriptionObject, parse_key
 from controller.runtime.context import ControllerContext
 
 
@@ -17,30 +20,59 @@ class Dispatcher:
         self, options: AgentOptions, context: ControllerContext, tasks: asyncio.TaskGroup
     ) -> None:
         self._options, self._context, self._tasks = options, context, tasks
+        self._inventories = Inventories(context.api, options.state_namespace)
+        self._inventories.on_conflicts = self._notify
+        watches = Watches(context.api, context.discovery, tasks)
+        watches.on_change, watches.on_listed = self._on_object, self._on_listed
         self._apply_context = ApplyContext(
-            context.api, context.discovery, options.service_account, options.timeout_seconds
+            context.api,
+            context.discovery,
+            self._inventories,
+            watches,
+            options.service_account,
+            options.timeout_seconds,
         )
+        self._roster = Roster(options, context, self._apply_context)
         self._workers: dict[Key, tuple[Worker, asyncio.Task[None]]] = {}
+        tasks.create_task(self._inventories.run())
 
     def on_change(self, kind: Kind, key: Key, version: str) -> None:
         if kind is SUBSCRIPTION:
             self._sync_worker(key)
             return
         for worker, _ in self._workers.values():
-            if worker.request_builder.is_outdated_by((kind, key), version):
+            if worker.desired.requests.note_change((kind, key), version):
                 worker.wake()
 
     def _sync_worker(self, key: Key) -> None:
         """Start, update or cancel a Subscription's worker. A recreated one gets a new worker."""
-        manifest = self._context.subscriptions.objects.get(key)
+        manifest, name = self._context.subscriptions.objects.get(key), "/".join(key)
         subscription = SubscriptionObject(manifest) if manifest else None
+        for waiting in self._roster.awaiting.pop(name, ()):
+            self._notify(waiting, name)
         if key in self._workers:
             worker, task = self._workers[key]
             if subscription and subscription.uid == worker.subscription.uid:
                 worker.update(subscription)
                 return
             task.cancel()
-            del self._workers[key]
+            del self._workers[key], self._roster.desired[name]
         if subscription:
-            worker = Worker(self._options, self._context, self._apply_context, subscription)
-            self._workers[key] = worker, self._tasks.create_task(worker.run())
+            worker = Worker(
+                self._options, self._context, self._apply_context, self._roster, subscription
+            )
+            self._roster.desired[name] = worker.desired
+            self._workers[key] = worker, self._tasks.create_task(worker.run(self._tasks))
+
+    def _on_object(self, target: ObjectId) -> None:
+        for name in self._inventories.mentioning(target.id):
+            self._notify(name, target.id)
+
+    def _on_listed(self, kind: Kind) -> None:
+        for name, entry in self._inventories.all_entries():
+            if entry.applied and entry.target.is_a(kind):
+                self._notify(name, entry.id)
+
+    def _notify(self, subscription: str, subject: str) -> None:
+        if found := self._workers.get(parse_key(subscription)):
+            found[0].notice(subject)

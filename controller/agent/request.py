@@ -1,12 +1,13 @@
 """Builds the request to the service, from a Subscription and the objects that it names."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from controller.agent.options import AgentOptions
 from controller.errors import ChannelNotAllowed, SecretNotAllowed
 from controller.kube.kinds import CHANNEL, CONFIG_MAP, SECRET, Kind, is_name
-from controller.objects import Key, SubscriptionObject, annotations_of, labels_of, parse_key
+from controller.objects import Key, SubscriptionObject, annotations_of, labels_of
 from controller.runtime.context import ControllerContext
 from fetcher.models import Manifest, ResolveRequest
 
@@ -16,42 +17,59 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 class RequestBuilder:
-    """Builds one Subscription's requests, and remembers which objects the last one used."""
+    """Builds one Subscription's requests, and keeps the objects that the last one used."""
 
     def __init__(self, options: AgentOptions, context: ControllerContext) -> None:
         self._options, self._context = options, context
         # The resourceVersion of each object, or "" if it does not exist. It is None while the
         # object is being read, so that any change during the read counts as new.
         self._versions: dict[Reference, str | None] = {}
+        self._cache: dict[Reference, Manifest | None] = {}
+        self._changes = 0
 
-    def is_outdated_by(self, reference: Reference, version: str) -> bool:
-        """Whether the last request used this object, in a version other than the reported one."""
-        return self._versions.get(reference, version) != version
+    def note_change(self, reference: Reference, version: str) -> bool:
+        """Return whether the last request used this object, in a version other than this one."""
+        if self._versions.get(reference, version) == version:
+            return False
+        self._cache.pop(reference, None)
+        self._changes += 1
+        return True
+
+    def forget(self) -> None:
+        """Have the next request read its objects again."""
+        self._cache = {}
+
+    def fork(self, given: Mapping[Reference, Manifest]) -> "RequestBuilder":
+        """An independent builder, which takes the `given` objects in place of the cluster's."""
+        fork = copy.copy(self)
+        fork._versions, fork._cache = dict(self._versions), {**self._cache, **given}
+        return fork
 
     async def build(self, subscription: SubscriptionObject, cluster_admin: bool) -> ResolveRequest:
         """Build the request. Missing objects are left out; the service reports those it needs."""
-        self._versions = {}
-        channels = await self._read([(CHANNEL, key) for key in self._channels(subscription)])
-        references = [found for channel in channels for found in self._named_by_channel(channel)]
+        used = [(CHANNEL, key) for key in self._channels(subscription)]
+        channels = await self._read(used)
+        named = [found for channel in channels for found in self._named_by_channel(channel)]
+        named += _named_by_subscription(subscription)
+        for unused in self._versions.keys() - {*used, *named}:
+            del self._versions[unused]
+            self._cache.pop(unused, None)
         return ResolveRequest(
             subscription=_stable_fields(subscription.manifest),
             channels=channels,
-            references=await self._read([*references, *_named_by_subscription(subscription)]),
+            references=await self._read(named),
             cluster=await self._context.discovery.cluster(),
             cluster_admin=cluster_admin,
         )
 
     def _channels(self, subscription: SubscriptionObject) -> Iterator[Key]:
-        for field in ("channel", "secondaryChannel"):
-            if text := subscription.spec.get(field):
-                key = parse_key(text, subscription.namespace)
-                foreign = key[0] != subscription.namespace
-                if foreign and not self._options.cross_namespace_channels:
-                    raise ChannelNotAllowed(
-                        f"spec.{field} names {text}, but this reconciler allows only Channels in "
-                        f"the Subscription's own namespace; create one in {subscription.namespace}",
-                    )
-                yield key
+        for field, key in subscription.channels.items():
+            if key[0] != subscription.namespace and not self._options.cross_namespace_channels:
+                raise ChannelNotAllowed(
+                    f"spec.{field} names {'/'.join(key)}, but this reconciler allows only Channels "
+                    f"in the Subscription's own namespace; create one in {subscription.namespace}",
+                )
+            yield key
 
     def _named_by_channel(self, channel: Manifest) -> Iterator[Reference]:
         home, name = channel["metadata"]["namespace"], channel["metadata"]["name"]
@@ -72,11 +90,15 @@ class RequestBuilder:
         return [_stable_fields(manifest) for manifest in found if manifest]
 
     async def _find(self, kind: Kind, key: Key) -> Manifest | None:
-        self._versions[kind, key] = None
+        if (kind, key) in self._cache:
+            return self._cache[kind, key]
+        self._versions[kind, key], changes = None, self._changes
         # The informer may not yet have seen a Channel that was created with its Subscription.
         cached = self._context.channels.objects.get(key) if kind is CHANNEL else None
         found = cached or await self._context.api.find(kind.path(*key))
         self._versions[kind, key] = found["metadata"]["resourceVersion"] if found else ""
+        if changes == self._changes:
+            self._cache[kind, key] = found and _stable_fields(found)
         return found
 
 
@@ -100,7 +122,7 @@ def _nested(value: Any, *keys: str) -> Any:
 
 def _stable_fields(manifest: Manifest) -> Manifest:
     """Drop the status and bookkeeping metadata, so that equal requests have equal bodies."""
-    metadata = {name: manifest["metadata"][name] for name in ("namespace", "name", "uid")}
+    metadata = {name: manifest["metadata"].get(name, "") for name in ("namespace", "name", "uid")}
     annotations = {k: v for k, v in annotations_of(manifest).items() if k != _LAST_APPLIED}
     metadata |= {"labels": labels_of(manifest), "annotations": annotations}
     return {k: v for k, v in manifest.items() if k != "status"} | {"metadata": metadata}

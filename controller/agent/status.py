@@ -1,14 +1,16 @@
 """Turns the outcome of a reconcile pass into the Subscription's status and an Event."""
 
 import traceback
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import structlog
 
 from controller.errors import ReconcileError
 from controller.kube.api import Api, ApiError, ignoring
 from controller.kube.kinds import SUBSCRIPTION
-from controller.objects import SubscriptionObject
+from controller.objects import SubscriptionObject, is_later
 from controller.runtime.events import EventRecorder, best_effort, timestamp
 from controller.runtime.service import Answer
 from fetcher.errors import FetcherError
@@ -19,16 +21,30 @@ _MAX_MESSAGE_LENGTH = 4000
 _MAX_WARNINGS = 10
 
 
+class Caveat(NamedTuple):
+    """A way in which the cluster differs from the source, although the rollout succeeded."""
+
+    reason: str
+    message: str
+
+
 class StatusReporter:
     """Reports on one Subscription. An outcome that repeats the last one is not written again."""
 
     def __init__(self, api: Api, subscription: SubscriptionObject, events: EventRecorder) -> None:
         self._api, self._subscription, self._events = api, subscription, events
-        status = subscription.manifest.get("status") or {}
-        self._status = {name: status.get(name) for name in ("phase", "reason", "message")}
+        self._status: dict[str, str | None] = {}
+        self._version = ""
         self._warned: set[tuple[str, str]] = set()
+        self.observe(subscription)
 
-    async def applied(self, answer: Answer, is_new: bool) -> None:
+    def observe(self, subscription: SubscriptionObject) -> None:
+        """Take note of the stored status, which a replaced leader may have overwritten."""
+        if is_later(version := subscription.manifest["metadata"]["resourceVersion"], self._version):
+            status, self._version = subscription.manifest.get("status") or {}, version
+            self._status = {name: status.get(name) for name in ("phase", "reason", "message")}
+
+    async def applied(self, answer: Answer, is_new: bool, caveats: Sequence[Caveat]) -> None:
         """Report a finished rollout. `is_new` says that it was the first one of this digest."""
         source, result = answer.response.source, answer.result
         reason = "Stale" if source.stale else "Secondary" if source.secondary else "Applied"
@@ -39,8 +55,12 @@ class StatusReporter:
             message += f"; skipped {len(result.skipped)}, first {result.skipped[0].origin}"
         if answer.degraded:
             message += ". The primary source does not answer; nothing is pruned until it does"
+        if caveats:
+            reason = reason if answer.degraded else caveats[0].reason
+            message = ". ".join([message, *(caveat.message for caveat in caveats)])
+            message = message[:_MAX_MESSAGE_LENGTH]
         if is_new or reason != self._status["reason"]:
-            await self._events.record(reason, message, warning=answer.degraded)
+            await self._events.record(reason, message, warning=reason != "Applied")
         await self._write_status("Subscribed", reason, message)
 
     async def blocked(self, answer: Answer) -> None:
@@ -52,9 +72,10 @@ class StatusReporter:
     async def failed(self, error: Exception) -> None:
         await self._report("Failed", *reason_and_message(error))
 
-    async def warn(self, answer: Answer) -> None:
-        """Record an Event for each warning of the service that the previous answer lacked."""
+    async def warn(self, answer: Answer, own: Sequence[str]) -> None:
+        """Record an Event for each new warning, be it the service's or the reconciler's `own`."""
         warnings = [(w.code, w.message) for w in answer.response.warnings[:_MAX_WARNINGS]]
+        warnings += [("SettingIgnored", message) for message in own[:_MAX_WARNINGS]]
         for code, message in warnings:
             if (code, message) not in self._warned:
                 await self._events.record(code, message, warning=True)
@@ -79,8 +100,8 @@ class StatusReporter:
         if status != self._status:
             patch = {"status": status | {"lastUpdateTime": timestamp(datetime.now(UTC))}}
             with best_effort("status", self._subscription), ignoring(404):
-                await self._api.merge(f"{SUBSCRIPTION.path(*self._subscription.key)}/status", patch)
-                self._status = status
+                path = f"{SUBSCRIPTION.path(*self._subscription.key)}/status"
+                self.observe(SubscriptionObject(await self._api.merge(path, patch)))
 
 
 def reason_and_message(error: Exception) -> tuple[str, str]:

@@ -12,15 +12,18 @@ instead would move its objects into its own namespace, and prune the originals.
 
 from controller.agent.options import AgentOptions
 from controller.errors import EditedAfterDelivery
+from controller.inventory.index import Inventories
 from controller.inventory.model import delivery_fingerprint
-from controller.inventory.store import InventoryStore
 from controller.objects import SubscriptionObject
 from controller.runtime.context import ControllerContext
 from fetcher.formats.objects import HOSTING_SUBSCRIPTION, object_id
 
 
-async def has_cluster_admin(
-    options: AgentOptions, context: ControllerContext, subscription: SubscriptionObject
+def has_cluster_admin(
+    options: AgentOptions,
+    context: ControllerContext,
+    inventories: Inventories,
+    subscription: SubscriptionObject,
 ) -> bool:
     """Whether the Subscription is in an admin namespace, or has a chain of deliveries from one."""
     chain = [subscription]
@@ -29,8 +32,8 @@ async def has_cluster_admin(
         parent = context.local_subscription(child.annotation(HOSTING_SUBSCRIPTION) or "")
         if parent is None or parent in chain:
             return False
-        store = await InventoryStore.open(context.api, options.state_namespace, str(parent))
-        entry = store.inventory.entry(object_id(child.manifest))
+        inventories.require_readable(str(parent))
+        entry = inventories.entry(str(parent), object_id(child.manifest))
         if entry is None or not entry.grants:
             return False
         if delivery_fingerprint(child.manifest) not in entry.grants:

@@ -3,11 +3,12 @@
 Each Subscription has a worker with an asyncio task of its own, instead of a place in a shared
 queue. A pass may wait many minutes for a hook, and must not hold up other Subscriptions meanwhile.
 
-The worker alternates between a pass and a wait. A pass reads the inventory, asks the service for
+The worker alternates between a pass and a wait. A pass opens the inventory, asks the service for
 the manifests, rolls them out and reports the outcome; for a deleted Subscription it uninstalls
 instead. During the wait a long poll stays open, so the service tells of a change in the source.
-The wait also ends when the polling period or the retry backoff is over, or when `wake` is called
-because the Subscription or an object that it names has changed.
+The wait also ends when the polling period or the retry backoff is over, when `wake` is called
+because the Subscription or an object that it names has changed, or when `notice` brings news that
+turns out to be drift.
 
 An edit interrupts a pass while it is still asking the service, but not once the rollout has begun,
 since that could cut a migration short. Only deletion interrupts a rollout, and only where it waits.
@@ -15,38 +16,54 @@ An uninstall stops waiting at any edit, so that a label can end a deletion that 
 """
 
 import asyncio
-import random
-from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import structlog
 
+from controller.agent.desired import DesiredState
 from controller.agent.options import AgentOptions
-from controller.agent.request import RequestBuilder
-from controller.agent.status import StatusReporter
-from controller.agent.tenancy import has_cluster_admin
-from controller.apply.applier import Applier, ApplyContext, LastWrite
+from controller.agent.pacing import Pacing
+from controller.agent.roster import Roster
+from controller.agent.status import Caveat, StatusReporter, reason_and_message
+from controller.apply import drift, tombstones
+from controller.apply.applier import Applier, ApplyContext
+from controller.apply.conflicts import describe_conflicts
+from controller.apply.finalizer import set_finalizer
+from controller.apply.handover import Handover
+from controller.apply.ignore_fields import read_rules, unused_rules
 from controller.apply.ownership import Owner
-from controller.apply.prune import uninstall
-from controller.apply.releases import resolve_install_or_upgrade, update_records
+from controller.apply.prune import Hold, describe_holds
+from controller.apply.releases import update_records
 from controller.apply.rollout import Rollout
-from controller.errors import HookFailed
+from controller.apply.sync import SyncOptions
+from controller.apply.uninstall import uninstall
+from controller.errors import HookFailed, PruningHeld, TimedOut, first_few
 from controller.inventory.store import InventoryStore
-from controller.kube.api import Api, ignoring
-from controller.kube.kinds import SUBSCRIPTION
 from controller.objects import FINALIZER, MANUAL_REFRESH, SubscriptionObject
 from controller.runtime.context import ControllerContext
 from controller.runtime.events import EventRecorder
-from controller.runtime.service import Answer, ServiceClient
-from controller.runtime.waiting import Interrupted, interruptible, retry_on_conflict
-from fetcher.errors import FetcherError, ServiceUnreachable
+from controller.runtime.service import Answer
+from controller.runtime.waiting import Interrupted, first_of, interruptible
 
 log = structlog.get_logger()
 
-_MAX_RETRY_SECONDS = 300
-_MAX_SERVICE_RETRY_SECONDS = 15
-_FIRST_HOOK_RETRY_SECONDS = 30
 _SERVICE_DEFAULT_MAX_AGE_SECONDS = 10
+_SERVICE_MAX_AGE_SECONDS = 3600
+# News is gathered for this long. That lets a person's several steps, such as a delete and a create,
+# end before they are undone, and it limits how often other writers can start a pass.
+_GATHER_SECONDS = 1
+
+
+@dataclass
+class _Outcome:
+    """How far the latest pass came."""
+
+    owner: Owner | None = None
+    answer: Answer | None = None
+    holds: list[Hold] = field(default_factory=list)
+    error: Exception | None = None
+    is_applied: bool = False
 
 
 class Worker:
@@ -55,22 +72,28 @@ class Worker:
         options: AgentOptions,
         context: ControllerContext,
         apply_context: ApplyContext,
+        roster: Roster,
         subscription: SubscriptionObject,
     ) -> None:
-        self.subscription, self.request_builder = subscription, RequestBuilder(options, context)
-        self._options, self._context, self._apply_context = options, context, apply_context
-        self._service = ServiceClient(context)
+        self.subscription, self.desired = (
+            subscription,
+            DesiredState(options, context, apply_context),
+        )
+        self._options, self._apply_context, self._roster = options, apply_context, roster
+        self._api, self._inventories = context.api, apply_context.inventories
         self._events = EventRecorder(context.api, subscription)
         self._status = StatusReporter(context.api, subscription, self._events)
-        self._woken, self._deleted = asyncio.Event(), asyncio.Event()
-        self._last_writes: dict[str, LastWrite] = {}
-        self._answer: Answer | None = None
+        self._woken, self._deleted, self._has_news = (asyncio.Event() for _ in range(3))
+        self._news: set[str] = set()
+        self._pacing, self._fights = Pacing(options.poll_seconds), drift.Fights()
+        self._outcome = _Outcome()
         self._last_manual_refresh: str | None = None
-        self._failures = 0
+        self._repair_max_age: float | None = None
 
     def update(self, subscription: SubscriptionObject) -> None:
         """Take a new version of the Subscription, and start a pass if the change calls for one."""
         earlier, self.subscription = self.subscription, subscription
+        self._status.observe(subscription)
         if subscription.is_deleted:
             self._deleted.set()
         if subscription.needs_pass_after(earlier):
@@ -78,146 +101,176 @@ class Worker:
 
     def wake(self) -> None:
         """Start the next pass as soon as possible, and reset the backoff."""
-        self._failures = 0
+        self.desired.invalidate()
+        self._pacing.reset()
         self._woken.set()
 
-    async def run(self) -> None:
-        """Reconcile until the task is cancelled."""
+    def notice(self, subject: str) -> None:
+        """Take news of an object, by its id, or of a Subscription that holds up pruning."""
+        self._news.add(subject)
+        self._has_news.set()
+
+    async def run(self, tasks: asyncio.TaskGroup) -> None:
+        """Reconcile until the task is cancelled. Work that outlasts the worker goes to `tasks`."""
         while True:
             self._woken.clear()
-            self._answer = None
             try:
-                await self._reconcile(self.subscription)
-                self._failures, delay = 0, self._requeue_delay()
-            except Interrupted:
-                delay = 1  # The informer has reported the cause, or is about to.
+                delay = await self._pass(tasks)
+                await first_of(self._woken.wait(), self._await_source(delay), self._await_drift())
             except Exception as error:
-                await self._status.failed(error)
-                delay = self._retry_delay(error)
-            with suppress(Interrupted):
-                await interruptible(self._woken, self._wait_for_next_pass(delay))
+                # Not even a reply that breaks the report of an error may end the other workers.
+                log.warning(reason_and_message(error)[0], subscription=str(self.subscription))
+                await asyncio.sleep(self._pacing.after_failure(error))
 
-    async def _reconcile(self, subscription: SubscriptionObject) -> None:
-        if subscription.is_deleted:
-            await self._finalize(subscription)
-        elif subscription.is_local:
-            await self._deploy(subscription)
+    async def _pass(self, tasks: asyncio.TaskGroup) -> float | None:
+        """Make one pass, and return the seconds until the next, or None if none is scheduled."""
+        subscription, has_failed = self.subscription, self._outcome.error is not None
+        outcome = self._outcome = _Outcome()
+        try:
+            if subscription.is_deleted:
+                await self._finalize(subscription, tasks)
+            elif subscription.is_local:
+                await self._deploy(subscription, has_failed)
+            else:
+                await self._status.not_local()
+        except Interrupted:
+            return 1  # The informer has reported the cause, or is about to.
+        except Exception as error:
+            outcome.error = error
+            await self._status.failed(error)
+        for hold in outcome.holds:
+            self._roster.awaiting.setdefault(hold.subscription, set()).add(str(subscription))
+        if outcome.error:
+            return self._pacing.after_failure(outcome.error)
+        due = [self._fights.seconds_to_next_repair()]
+        if outcome.holds:
+            due.append(self._pacing.after_failure(None))
         else:
-            await self._status.not_local()
+            self._pacing.reset()
+        return self._pacing.after_success(outcome.answer, due)
 
-    async def _deploy(self, subscription: SubscriptionObject) -> None:
-        store = await self._open_store(subscription)
-        applier = await self._make_applier(subscription, interruption=self._deleted)
-        answer = self._answer = await interruptible(self._woken, self._resolve(applier, store))
-        await self._status.warn(answer)
+    async def _deploy(self, subscription: SubscriptionObject, has_failed: bool) -> None:
+        refresh, outcome = subscription.annotation(MANUAL_REFRESH), self._outcome
+        is_refresh = refresh != self._last_manual_refresh
+        if is_refresh:
+            self.desired.requests.forget()
+        store = await self._inventories.open(str(subscription), reread=is_refresh or has_failed)
+        rules = read_rules(subscription)
+        owner = outcome.owner = self._roster.owner(subscription)
+        applier = Applier(self._apply_context, owner, self._deleted)
+        resolving = self.desired.resolve(applier, store.inventory, self._max_age(is_refresh))
+        answer = outcome.answer = await interruptible(self._woken, resolving)
+        self._last_manual_refresh = refresh
+        await self._status.warn(answer, unused_rules(rules, answer.result))
         if answer.response.schedule.blocked:
             await self._status.blocked(answer)
             return
-        await _set_finalizer(self._context.api, subscription, present=True)
-        await update_records(answer, store, self._events, applier.owner.cluster_admin)
-        rollout = Rollout(answer, applier, store, self._events)
-        self._last_writes = applier.writes
+        await set_finalizer(self._api, subscription, present=True)
+        await update_records(answer, store, self._events, owner.cluster_admin)
+        sources = self._roster.sources(subscription)
+        store.inventory.sources = sorted({*store.inventory.sources, *sources})
+        handover = self._handover(applier, store, answer.response.source.observed_at)
+        options = SyncOptions(ignore_rules=rules, fights=self._fights, is_refresh=is_refresh)
+        rollout = Rollout(answer, applier, store, self._events, handover, options)
+        outcome.holds = rollout.holds
         await rollout.run()
-        for target, warnings in applier.warnings.items():
-            if warnings:
-                message = f"{target}: {'; '.join(warnings)}"
-                await self._events.record("ManifestAdjusted", message, warning=True)
-        await self._status.applied(answer, rollout.is_new)
+        if not (rollout.holds or answer.degraded):
+            store.inventory.sources = sorted(sources)
+            await store.save()
+        outcome.is_applied = True
+        await self._status.applied(answer, rollout.is_new, self._caveats(owner))
 
-    async def _resolve(self, applier: Applier, store: InventoryStore) -> Answer:
-        subscription, poll = applier.owner.subscription, self._options.poll_seconds
-        request = await self.request_builder.build(subscription, applier.owner.cluster_admin)
-        refresh = subscription.annotation(MANUAL_REFRESH)
-        if refresh != self._last_manual_refresh:
-            request.max_age_seconds = 0
-        elif poll and poll < _SERVICE_DEFAULT_MAX_AGE_SECONDS:
-            request.max_age_seconds = poll
-        answer = await resolve_install_or_upgrade(store.inventory, request, self._service, applier)
-        self._last_manual_refresh = refresh
-        return answer
-
-    async def _finalize(self, subscription: SubscriptionObject) -> None:
+    async def _finalize(self, subscription: SubscriptionObject, tasks: asyncio.TaskGroup) -> None:
         if FINALIZER not in subscription.finalizers:
             return
-        store = await self._open_store(subscription)
+        store = await self._inventories.open(str(subscription), reread=True)
         if not subscription.keeps_resources:
-            applier = await self._make_applier(subscription, interruption=self._woken)
-            await uninstall(applier, store, self._events)
+            applier = Applier(self._apply_context, self._roster.owner(subscription), self._woken)
+            unconfirmed = {e.id for e in store.inventory.entries if not (e.applied or e.hook)}
+            # A push just before the deletion may have moved objects, so peers are resolved anew.
+            handover = self._handover(applier, store, datetime.now(UTC))
+            if holds := await uninstall(applier, store, self._events, handover):
+                self._outcome.holds = holds
+                raise PruningHeld(describe_holds(holds))
+            late = unconfirmed.intersection(store.inventory.tombstones)
+            tasks.create_task(tombstones.sweep(applier, late))
         await store.delete()
-        await _set_finalizer(self._context.api, subscription, present=False)
+        await set_finalizer(self._api, subscription, present=False)
         log.info("Finalized", subscription=str(subscription))
 
-    async def _open_store(self, subscription: SubscriptionObject) -> InventoryStore:
-        namespace = self._options.state_namespace
-        return await InventoryStore.open(self._context.api, namespace, str(subscription))
+    def _handover(self, applier: Applier, store: InventoryStore, moment: datetime) -> Handover:
+        return Handover(applier, store, self._events, self._roster, moment)
 
-    async def _make_applier(
-        self, subscription: SubscriptionObject, interruption: asyncio.Event
-    ) -> Applier:
-        cluster_admin = await has_cluster_admin(self._options, self._context, subscription)
-        owner = Owner(subscription, cluster_admin, self._context.local_subscription)
-        return Applier(self._apply_context, owner, self._last_writes, interruption)
+    def _max_age(self, is_refresh: bool) -> float | None:
+        """How old a look-up this pass accepts, or None for the service's default."""
+        poll, for_repair, self._repair_max_age = (
+            self._options.poll_seconds,
+            self._repair_max_age,
+            None,
+        )
+        if is_refresh:
+            return 0
+        return for_repair or (poll if poll and poll < _SERVICE_DEFAULT_MAX_AGE_SECONDS else None)
 
-    async def _wait_for_next_pass(self, seconds: float | None) -> None:
+    def _caveats(self, owner: Owner) -> list[Caveat]:
+        caveats = []
+        if holds := self._outcome.holds:
+            caveats.append(Caveat("PruningHeld", describe_holds(holds)))
+        if conflicts := list(describe_conflicts(self._inventories, owner)):
+            caveats.append(Caveat("FieldConflict", first_few(conflicts, ". ")))
+        if fights := self._fights.descriptions():
+            message = (
+                f"Backing off from a writer that keeps fighting: {first_few(fights, '; ')}. "
+                "Stop it, or name the fields in the annotation ignore-fields"
+            )
+            caveats.append(Caveat("DriftBackoff", message))
+        return caveats
+
+    async def _await_source(self, seconds: float | None) -> None:
         """Wait that long, or until woken if None. If the source is polled, a change ends it too."""
+        answer = self._outcome.answer
         if seconds is None:
             await self._woken.wait()
-        elif self._answer and (period := self._poll_period()):
-            await self._service.await_change(self._answer, seconds, period)
+        elif answer and (period := self._pacing.poll_period(answer)):
+            await self.desired.service.await_change(answer, seconds, period)
         else:
             await asyncio.sleep(seconds)
 
-    def _poll_period(self) -> float | None:
-        """Seconds between polls of the source, or None if the reconcile rate is `off`."""
-        rate = self._answer.response.schedule.requeue_after_seconds if self._answer else None
-        return rate and (self._options.poll_seconds or rate)
+    async def _await_drift(self) -> None:
+        """Wait for news that calls for a pass. Other news may still change the status."""
+        outcome = self._outcome
+        while True:
+            await self._has_news.wait()
+            await asyncio.sleep(_GATHER_SECONDS)
+            self._has_news.clear()
+            news, self._news = self._news, set()
+            if any(hold.subscription in news for hold in outcome.holds):
+                return
+            if not (outcome.owner and outcome.answer):
+                continue
+            period = self._pacing.poll_period(outcome.answer)
+            # An early retry would also run a failed hook again.
+            is_held_back = outcome.answer.response.schedule.blocked or isinstance(
+                outcome.error, HookFailed | TimedOut
+            )
+            if period and not is_held_back and self._has_drifted(outcome.owner, news):
+                # The repair must not wait for a slow source, so the polled look-up will do.
+                self._repair_max_age = min(period, _SERVICE_MAX_AGE_SECONDS)
+                return
+            if outcome.is_applied:
+                await self._status.applied(outcome.answer, False, self._caveats(outcome.owner))
 
-    def _requeue_delay(self) -> float | None:
-        """Seconds from a successful pass to the next one, or None if none is scheduled."""
-        if self._answer is None:
-            return None
-        # The jitter spreads out the passes of Subscriptions that were created together.
-        delays = [period * random.uniform(0.9, 1)] if (period := self._poll_period()) else []
-        if until := self._answer.response.schedule.until:
-            delays.append(max(1, (until - datetime.now(UTC)).total_seconds()))
-        if self._answer.degraded:
-            delays.append(_MAX_RETRY_SECONDS)
-        return min(delays, default=None)
-
-    def _retry_delay(self, error: Exception) -> float:
-        """Count a failed pass, and return the seconds until the retry."""
-        backoff = 2.0 ** min(self._failures, 10) * random.uniform(0.75, 1)
-        self._failures += 1
-        if isinstance(error, HookFailed):
-            # A retry deletes the failed Job, so leave people time to read its log.
-            return min(_FIRST_HOOK_RETRY_SECONDS * backoff, _MAX_RETRY_SECONDS)
-        is_outage = isinstance(error, ServiceUnreachable)
-        longest = _MAX_SERVICE_RETRY_SECONDS if is_outage else _MAX_RETRY_SECONDS
-        retry_after = error.retry_after if isinstance(error, FetcherError) else None
-        return max(min(backoff, longest, self._options.poll_seconds or longest), retry_after or 0)
-
-
-async def _set_finalizer(api: Api, subscription: SubscriptionObject, present: bool) -> None:
-    """Add or remove the reconciler's finalizer.
-
-    Raises Interrupted if the Subscription is gone, or if the finalizer is to be added to one that
-    is being deleted.
-    """
-    path = SUBSCRIPTION.path(*subscription.key)
-    cached = [subscription]  # Only the first attempt uses the informer's copy.
-
-    async def attempt() -> None:
-        current = cached.pop() if cached else SubscriptionObject(await api.get(path))
-        if current.uid != subscription.uid or (present and current.is_deleted):
-            raise Interrupted
-        if (FINALIZER in current.finalizers) != present:
-            others = [name for name in current.finalizers if name != FINALIZER]
-            metadata = {
-                "finalizers": [*others, FINALIZER] if present else others,
-                "resourceVersion": current.manifest["metadata"]["resourceVersion"],
-            }
-            await api.merge(path, {"metadata": metadata})
-
-    with ignoring(404):
-        return await retry_on_conflict(attempt)
-    raise Interrupted
+    def _has_drifted(self, owner: Owner, news: set[str]) -> bool:
+        context, manager = self._apply_context, owner.field_manager
+        inventory = self._inventories.saved(str(self.subscription))
+        for entry in inventory.entries:
+            autoscaler = entry.applied.autoscaler if entry.applied else None
+            is_due = not (entry.hook or self._fights.is_paused(entry.id))
+            if (
+                is_due
+                and (entry.id in news or autoscaler in news)
+                and not drift.is_settled(context, entry, manager)
+            ):
+                return True
+        buried = news.intersection(inventory.tombstones)
+        return any(tombstones.has_reappeared(context.watches, id, manager) for id in buried)

@@ -1,37 +1,34 @@
-"""Applies, reads and deletes single objects with the rights of one Subscription.
+"""Reads, writes and deletes single objects with the rights of one Subscription.
 
 A tenant's requests impersonate its ServiceAccount, so the API server's RBAC decides what it may do.
-Each object is read before it is applied, to check who owns it and to keep its volatile fields. The
-write is skipped if neither the object nor its manifest has changed since the previous pass.
 
-A refusal from the API server ends up in the status, where more people can read it than can read the
-object. It is therefore reworded here: it says what to grant, and never quotes a secret value.
+Every write follows from a read: who owns the object, and which of its values must be kept. The
+write therefore carries the resourceVersion that was read, and is decided anew if the object has
+changed. That also voids the late request of a leader that has been replaced.
 """
 
 import asyncio
-import re
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
-from controller.apply import volatile
-from controller.apply.ownership import Owner
-from controller.errors import ObjectForbidden, ObjectRefused, UnknownKind
+from controller.apply.ownership import Claim, Owner
+from controller.apply.refusals import explain_refusal
+from controller.errors import UnknownKind
+from controller.inventory.index import Inventories
 from controller.kube import fields
 from controller.kube.api import Api, ApiError, ignoring
 from controller.kube.discovery import Discovery
-from controller.kube.kinds import CRD, NAMESPACE, SECRET, Kind, ObjectId
+from controller.kube.kinds import CRD, NAMESPACE, Kind, ObjectId
 from controller.kube.lenient import Applied, apply_leniently
-from controller.objects import annotations_of
+from controller.kube.watches import Watches
+from controller.objects import annotations_of, host_of
 from controller.runtime.waiting import interruptible, poll, retry_on_conflict, time_limit
-from fetcher.formats.objects import HOSTING_SUBSCRIPTION, json_digest
+from fetcher.formats.objects import HOSTING_SUBSCRIPTION, is_marked_to_keep
 from fetcher.models import Manifest, Resource
 
 _CRD_SECONDS = 60
-_DENIED = re.compile(r'cannot (\w+) resource "([\w./-]+)" in API group "([\w.-]*)"( in the)?')
-_ESCALATION = "is attempting to grant RBAC permissions not currently held"
-_VERBS = "get,create,patch,delete"
 
 
 @dataclass(frozen=True)
@@ -41,14 +38,17 @@ class ApplyContext:
     api: Api
     """Calls the API server with the reconciler's own rights."""
     discovery: Discovery
+    inventories: Inventories
+    watches: Watches
     service_account: str
     """The account, in a tenant's namespace, that its objects are applied as."""
     timeout_seconds: float
     """How long a hook or a deletion is awaited."""
-    object_locks: WeakValueDictionary[str, asyncio.Lock] = field(
-        default_factory=WeakValueDictionary
-    )
-    """A lock for each object id, so that two Subscriptions cannot both find it free and take it."""
+    _locks: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
+
+    def lock(self, id: str) -> asyncio.Lock:
+        """An object's lock. It is held by whoever takes, hands over or deletes the object."""
+        return self._locks.setdefault(id, asyncio.Lock())
 
 
 @dataclass(frozen=True)
@@ -65,55 +65,79 @@ class LiveObject:
 
     @property
     def uid(self) -> str:
-        return str(self.manifest["metadata"]["uid"])
+        return str(self.manifest["metadata"].get("uid", ""))
+
+    @property
+    def version(self) -> str:
+        return str(self.manifest["metadata"].get("resourceVersion", ""))
 
 
 @dataclass(frozen=True)
-class LastWrite:
-    """What a pass left an object as. While all three fields stay the same, it needs no write."""
+class Write:
+    """A manifest to apply, and what is taken from the object that exists."""
 
-    uid: str
-    version: str
-    content: str
-    """The digest of the manifest that was applied."""
+    manifest: Manifest
+    claim: Claim = field(default_factory=lambda: Claim(owns=True))
+    stays: Callable[[str], bool] = lambda pointer: False
+    """Whether the field at a JSON pointer stays with its manager, despite the claim."""
 
 
 class Applier:
     """Applies objects for one reconcile pass, as the Subscription's identity.
 
-    `last_writes` is the `writes` of the previous pass's Applier. Once `interruption` is set, any
-    wait raises Interrupted.
+    Once `interruption` is set, any wait raises Interrupted.
     """
 
-    def __init__(
-        self,
-        context: ApplyContext,
-        owner: Owner,
-        last_writes: dict[str, LastWrite],
-        interruption: asyncio.Event,
-    ) -> None:
+    def __init__(self, context: ApplyContext, owner: Owner, interruption: asyncio.Event) -> None:
         self.context, self.owner, self.interruption = context, owner, interruption
-        self.writes: dict[str, LastWrite] = {}
-        self.warnings: dict[ObjectId, list[str]] = {}
-        self._last_writes = last_writes
+        self.uids: dict[str, str] = {}
+        """The UID of each object that this pass has applied, or found to need no write."""
+        self.warnings: dict[str, list[str]] = {}
+        """For an object's id, how its manifest was adjusted so that the server would accept it."""
         account = f"{owner.subscription.namespace}:{context.service_account}"
         user = None if owner.cluster_admin else f"system:serviceaccount:{account}"
         self._api = context.api.impersonating(user)
         self._crd_kinds: set[tuple[str, str]] = set()
 
-    async def apply(self, resource: Resource, renew: bool) -> LiveObject:
-        """Create or update an object. With `renew`, `untilChanged` fields take their new values."""
-        target = ObjectId.parse(resource.id)
-        kind = await self._kind(resource)
-        lock = self.context.object_locks.setdefault(resource.id, asyncio.Lock())
-        async with lock:
+    async def apply(
+        self, resource: Resource, decide: Callable[[LiveObject | None], Awaitable[Write | None]]
+    ) -> LiveObject | None:
+        """Read an object, make the write that `decide` asks for, if any, and return the result.
+
+        `decide` is called with the object's lock held, and again after each conflict.
+        """
+        target, kind = ObjectId.parse(resource.id), await self._kind(resource)
+        path = kind.path(target.namespace, target.name)
+
+        async def attempt(pinned: bool = True) -> Manifest | None:
+            live = await self._api.find(path)
+            if not (write := await decide(LiveObject(target, kind, live) if live else None)):
+                return live
+            if live:
+                applied = await self._update(path, write, live, pinned)
+            else:
+                applied = await self._create(path, write.manifest, target.namespace)
+            self.warnings[resource.id] = applied.warnings
+            return applied.manifest
+
+        async def persist() -> Manifest | None:
+            with ignoring(409):
+                return await retry_on_conflict(attempt)
+            # The object changes faster than it can be read and written back.
+            return await attempt(pinned=False)
+
+        async with self.context.lock(resource.id):
             with self._explaining_refusals(target, resource.sensitive):
-                manifest = await retry_on_conflict(lambda: self._write(kind, resource, renew))
+                manifest = await persist()
+        if manifest is None:
+            return None
         if target.is_a(CRD):
             spec = manifest["spec"]
             served = (version["name"] for version in spec["versions"] if version["served"])
             self._crd_kinds |= {(f"{spec['group']}/{v}", spec["names"]["kind"]) for v in served}
-        return LiveObject(target, kind, manifest)
+        applied = LiveObject(target, kind, manifest)
+        self.uids[resource.id] = applied.uid
+        return applied
 
     async def read(self, resource: Resource) -> LiveObject | None:
         """Read an object with the Subscription's rights."""
@@ -133,19 +157,38 @@ class Applier:
         manifest = await self.context.api.find(kind.path(target.namespace, target.name))
         return LiveObject(target, kind, manifest) if manifest else None
 
-    async def patch(self, live: LiveObject, patch: Manifest, sensitive: bool) -> None:
+    async def patch(self, live: LiveObject, patch: Manifest, sensitive: bool) -> LiveObject:
         """Send a merge patch. Nothing happens if the object is gone or has been replaced."""
+        metadata = patch.get("metadata", {}) | {"uid": live.uid}
         with self._explaining_refusals(live.target, sensitive), ignoring(404, 409):
-            await self._api.merge(live.path, patch | {"metadata": {"uid": live.uid}})
+            patched = await self._api.merge(live.path, patch | {"metadata": metadata})
+            return LiveObject(live.target, live.kind, patched)
+        return live
 
-    async def delete(self, live: LiveObject, sensitive: bool) -> None:
-        """Delete the object. Another one that has since taken its name is not touched."""
-        with self._explaining_refusals(live.target, sensitive):
-            try:
-                await self._api.delete(live.path, uid=live.uid)
-            except ApiError as error:
-                if error.code != 409 or await self._exists(live):
-                    raise
+    async def set_host(self, live: LiveObject, host: Owner, sensitive: bool) -> LiveObject | None:
+        """Make `host` the object's host, and give it the fields of the previous one.
+
+        Returns the object afterwards, or None if it no longer has the host that `live` shows.
+        """
+
+        async def send(current: LiveObject) -> Manifest:
+            previous = fields.managers_of_annotation(current.manifest, HOSTING_SUBSCRIPTION)
+            patch = fields.transfer_patch(current.manifest, previous, host.field_manager)
+            patch["metadata"]["annotations"] = {HOSTING_SUBSCRIPTION: str(host.subscription)}
+            return await self._api.merge(live.path, patch, host.field_manager)
+
+        patched = await self._while_unclaimed(live, send, sensitive)
+        return LiveObject(live.target, live.kind, patched) if patched else None
+
+    async def delete(self, live: LiveObject, sensitive: bool) -> bool:
+        """Delete the object, unless it has since been replaced, taken or marked to be kept."""
+
+        async def send(current: LiveObject) -> Manifest:
+            version = {"resourceVersion": current.version} if current.version else {}
+            await self._api.delete(live.path, uid=live.uid, **version)
+            return current.manifest
+
+        return await self._while_unclaimed(live, send, sensitive) is not None
 
     async def await_deletion(self, live: LiveObject) -> None:
         """Wait until the object is gone. Raises TimedOut if that takes too long."""
@@ -161,43 +204,38 @@ class Applier:
         found = await self.context.api.find(live.path)
         return found is not None and found["metadata"]["uid"] == live.uid
 
-    async def _write(self, kind: Kind, resource: Resource, renew: bool) -> Manifest:
-        target = ObjectId.parse(resource.id)
-        path = kind.path(target.namespace, target.name)
-        live = await self._api.find(path)
-        manifest = volatile.to_apply(resource, live, renew)
-        if target.kind == "ClusterRole" and manifest.get("aggregationRule"):
-            # The cluster fills in these rules, and resetting them would revoke access.
-            manifest.pop("rules", None)
-        if live:
-            live = await self._claim(path, live, resource, manifest)
-        content = json_digest(manifest)
-        if live is None:
-            live, self.warnings[target] = await self._create(path, manifest, target.namespace)
-        elif self._last_writes.get(resource.id) != _last_write(live, content):
-            manifest["metadata"]["uid"] = live["metadata"]["uid"]
-            live, self.warnings[target] = await apply_leniently(
-                self._api, path, manifest, self.owner.field_manager, live
-            )
-        self.writes[resource.id] = _last_write(live, content)
-        return live
+    async def _while_unclaimed(
+        self, live: LiveObject, send: Callable[[LiveObject], Awaitable[Manifest]], sensitive: bool
+    ) -> Manifest | None:
+        """Send a request that names the object's resourceVersion, and retry it after a conflict.
 
-    async def _claim(
-        self, path: str, live: Manifest, resource: Resource, manifest: Manifest
-    ) -> Manifest:
-        """Carry out the owner's claim on an existing object, and return the object afterwards.
-
-        If the object stays unowned, the hosting annotation is removed from `manifest`.
+        Returns None, without another try, once the change was to something that decides its fate.
         """
-        claim, manager = self.owner.claim(live, resource), self.owner.field_manager
-        if not claim.owns:
-            annotations = dict(annotations_of(manifest))
-            annotations.pop(HOSTING_SUBSCRIPTION, None)
-            manifest["metadata"]["annotations"] = annotations
-        if not claim.replaces:
-            return live
-        patch = fields.transfer_patch(live, claim.replaces, manager)
-        return await self._api.merge(path, patch, manager)
+        cached = [live.manifest]  # Only the first attempt uses the caller's copy.
+
+        async def attempt() -> Manifest | None:
+            current = cached.pop() if cached else await self.context.api.find(live.path)
+            if current is None or _standing(current) != _standing(live.manifest):
+                return None
+            return await send(LiveObject(live.target, live.kind, current))
+
+        with self._explaining_refusals(live.target, sensitive), ignoring(404):
+            return await retry_on_conflict(attempt)
+        return None
+
+    async def _update(self, path: str, write: Write, live: Manifest, pinned: bool) -> Applied:
+        manager, metadata = self.owner.field_manager, dict(write.manifest["metadata"])
+        if not write.claim.owns:
+            annotations = annotations_of(write.manifest).items()
+            metadata["annotations"] = {k: v for k, v in annotations if k != HOSTING_SUBSCRIPTION}
+        if write.claim.replaces:
+            patch = fields.transfer_patch(live, write.claim.replaces, manager, write.stays)
+            live = await self._api.merge(path, patch, manager)
+        for name in ("uid", "resourceVersion") if pinned else ("uid",):
+            if name in live["metadata"]:
+                metadata[name] = live["metadata"][name]
+        manifest = write.manifest | {"metadata": metadata}
+        return await apply_leniently(self._api, path, manifest, manager, live)
 
     async def _create(self, path: str, manifest: Manifest, namespace: str) -> Applied:
         """Apply a new object, and create its namespace if that is missing."""
@@ -235,55 +273,8 @@ class Applier:
         try:
             yield
         except ApiError as error:
-            raise _explain_refusal(error, target, self._api.user, sensitive) from None
+            raise explain_refusal(error, target, self._api.user, sensitive) from None
 
 
-def _last_write(live: Manifest, content: str) -> LastWrite:
-    metadata = live["metadata"]
-    return LastWrite(metadata.get("uid", ""), metadata.get("resourceVersion", ""), content)
-
-
-def _explain_refusal(
-    error: ApiError, target: ObjectId, user: str | None, sensitive: bool
-) -> ObjectRefused:
-    """Turn a refusal into an error that is safe to show. `user` is the one impersonated, if any."""
-    if error.code == 403 and (advice := _what_to_grant(error, target, user)):
-        return ObjectForbidden(f"{target}: {advice}")
-    text = _without_values(error) if sensitive or target.is_a(SECRET) else error.text
-    return ObjectRefused(f"{target}: {text}")
-
-
-def _what_to_grant(error: ApiError, target: ObjectId, user: str | None) -> str | None:
-    who = user or "the reconciler"
-    if _ESCALATION in error.text:
-        return (
-            f"{who} may not hand out permissions that it lacks. Grant it those permissions, or "
-            "move the Subscription to an --admin-namespace"
-        )
-    if not (denied := _DENIED.search(error.text)):
-        return None
-    verb, plural, group, namespaced = denied.groups()
-    if verb == "impersonate":
-        return f"the reconciler may not act as {who}. Grant it impersonate on serviceaccounts"
-    resource = f"{plural}.{group}".removesuffix(".")
-    if namespaced and target.namespace:
-        means = f"a Role and a RoleBinding in {target.namespace}"
-    else:
-        means = "a ClusterRole and a ClusterRoleBinding"
-    return f"{who} may not {verb} {resource}. Grant it {_VERBS} on {resource} with {means}"
-
-
-def _without_values(error: ApiError) -> str:
-    """Describe a refusal by its HTTP status and field paths alone.
-
-    The server's message may quote a secret value. So may a map key in a path, and any text from
-    a webhook, so those are left out too.
-    """
-    causes = error.details.get("causes") or []
-    paths = (re.sub(r"\[(?!\d+\]).*", "", cause.get("field") or "") for cause in causes)
-    named = ", ".join(sorted({path for path in paths if re.fullmatch(r"[\w.\[\]]+", path)}))
-    where = f" at {named}" if named and error.reason == "Invalid" else ""
-    return (
-        f"the API server refused it ({error}){where}. Its message is withheld, since it may quote "
-        "a secret; `kubectl apply --server-side --dry-run=server` of the object shows it"
-    )
+def _standing(live: Manifest) -> tuple[str, str, bool]:
+    return live["metadata"].get("uid", ""), host_of(live), is_marked_to_keep(annotations_of(live))

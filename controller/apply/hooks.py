@@ -13,9 +13,11 @@ since it cannot run again, and that no policy deletes a Namespace or a CRD.
 """
 
 from collections.abc import Collection, Sequence
+from typing import cast
 
 from controller.apply import volatile
-from controller.apply.applier import Applier, LiveObject
+from controller.apply.applier import Applier, LiveObject, Write
+from controller.apply.handover import Handover
 from controller.errors import HookFailed, NotSupported
 from controller.inventory.model import InventoryEntry, entry_for, release_of
 from controller.inventory.store import InventoryStore
@@ -49,8 +51,14 @@ class HookRunner:
     """Runs hooks for one goal: the digest that is being rolled out, or `deletion`."""
 
     def __init__(
-        self, applier: Applier, store: InventoryStore, events: EventRecorder, goal: str
+        self,
+        applier: Applier,
+        store: InventoryStore,
+        events: EventRecorder,
+        handover: Handover,
+        goal: str,
     ) -> None:
+        self._handover = handover
         self._applier, self._store, self._events, self._goal = applier, store, events, goal
         self._owner, self._inventory = applier.owner, store.inventory
 
@@ -94,6 +102,9 @@ class HookRunner:
 
     async def _start(self, hook: Hook, slot: str | None, earlier: LiveObject | None) -> LiveObject:
         """Delete the hook's earlier object if need be, record the new one, and apply it."""
+        if earlier and earlier.target.id == hook.id and not self._owner.hosts(earlier.manifest):
+            async with self._applier.context.lock(hook.id):
+                earlier = await self._handover.take(earlier, hook)
         if earlier and _must_delete_first(earlier, hook):
             if self._owner.owns(earlier.manifest, hook):
                 await self._applier.delete(earlier, hook.sensitive)
@@ -104,7 +115,14 @@ class HookRunner:
         self._inventory.remove({hook.id, replaced.id} if replaced else {hook.id})
         self._inventory.entries.append(entry_for(hook, slot, self._owner.cluster_admin))
         await self._store.save()
-        return await self._applier.apply(hook, renew=True)
+
+        async def decide(live: LiveObject | None) -> Write:
+            manifest = volatile.to_apply(hook, live.manifest if live else None, renew=True)
+            if live is None:
+                return Write(manifest)
+            return Write(manifest, self._owner.claim(live.manifest, hook))
+
+        return cast(LiveObject, await self._applier.apply(hook, decide))
 
     async def _clean_up(self, event: str, hook: Hook, slot: str | None, policy: str) -> None:
         """Delete a finished hook if it has this delete policy, or else give a Job its TTL."""

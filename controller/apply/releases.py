@@ -18,7 +18,7 @@ from controller.inventory.store import InventoryStore
 from controller.kube.api import METADATA
 from controller.kube.discovery import Discovery
 from controller.kube.kinds import CONFIG_MAP, SECRET, ObjectId
-from controller.objects import labels_of
+from controller.objects import host_of, labels_of
 from controller.runtime.events import EventRecorder
 from controller.runtime.service import Answer, ServiceClient
 from fetcher.errors import EmptyResult, RenderFailed
@@ -128,9 +128,12 @@ async def _adopt_running_releases(inventory: Inventory, result: Result, applier:
             continue
         served = applier.context.discovery.known(target.group, target.kind)
         live = await applier.read_as_reconciler(target) if served else None
-        if live and applier.owner.owns(live.manifest, resource):
-            inventory.releases.append(release)
-            inventory.adopted.append(release)
+        if live is None:
+            continue
+        # A release may also be moving here from another Subscription.
+        of_host = applier.context.inventories.saved(host_of(live.manifest)).releases
+        if applier.owner.owns(live.manifest, resource) or release in of_host:
+            inventory.adopt(release)
 
 
 async def _revision_by_helm(release: str, applier: Applier) -> int:

@@ -14,13 +14,16 @@ from collections.abc import Sequence
 
 from controller.apply import volatile
 from controller.apply.applier import Applier
+from controller.apply.handover import Handover
 from controller.apply.hooks import DELETE_EVENTS, HookRunner, refuse_unsupported, runs_to_completion
-from controller.apply.prune import Pruner, outlives_delete_hooks
+from controller.apply.prune import Hold, Pruner, outlives_delete_hooks
 from controller.apply.releases import releases_in
+from controller.apply.sync import Syncer, SyncOptions
+from controller.apply.tombstones import relist_late_objects
 from controller.errors import ClusterUnreachable, ReconcileError, raise_together
 from controller.inventory.model import InventoryEntry, entry_for, release_of
 from controller.inventory.store import InventoryStore
-from controller.kube.kinds import CRD, NAMESPACE, ObjectId
+from controller.kube.kinds import CRD, JOB, NAMESPACE, ObjectId
 from controller.runtime.events import EventRecorder
 from controller.runtime.service import Answer
 from fetcher.models import Hook, Resource
@@ -30,17 +33,31 @@ class Rollout:
     """Applies one answer for one Subscription, during one reconcile pass."""
 
     def __init__(
-        self, answer: Answer, applier: Applier, store: InventoryStore, events: EventRecorder
+        self,
+        answer: Answer,
+        applier: Applier,
+        store: InventoryStore,
+        events: EventRecorder,
+        handover: Handover,
+        options: SyncOptions,
     ) -> None:
+        self._handover = handover
         self._answer, self._applier, self._store = answer, applier, store
         self._inventory, self._cluster_admin = store.inventory, applier.owner.cluster_admin
         self._digest, self._hooks = answer.response.digest, answer.result.hooks
         self._releases = releases_in(answer.result)
-        self._runner = HookRunner(applier, store, events, self._digest)
-        self._pruner = Pruner(applier, store, events)
+        self._runner = HookRunner(applier, store, events, handover, self._digest)
+        self._pruner = Pruner(applier, store, events, handover)
+        self._syncer = Syncer(applier, handover, events, options, self._digest)
+        self._recorded: dict[str, InventoryEntry] = {}
         self.is_new = self._digest != self._inventory.digest
         self._progress = self._inventory.progress_for(self._digest) if self.is_new else None
         self._resources, self._entries = self._resources_and_entries()
+
+    @property
+    def holds(self) -> list[Hold]:
+        """The objects that have left the source, but must not be pruned yet."""
+        return self._pruner.holds
 
     async def run(self) -> None:
         refuse_unsupported(self._hooks)
@@ -90,10 +107,15 @@ class Rollout:
 
     async def _record_intent(self) -> None:
         earlier = {entry.id: entry for entry in self._inventory.entries}
-        self._inventory.put_first([e.with_grants_of(earlier.get(e.id)) for e in self._entries])
+        self._recorded = {e.id: e.succeeding(earlier.get(e.id)) for e in self._entries}
+        was_rolled_out = self._inventory.progress is None
+        for resource in self._resources:
+            is_known = was_rolled_out and resource.id in earlier
+            self._syncer.announce(resource, self._recorded[resource.id], is_known)
+        self._inventory.put_first(list(self._recorded.values()))
         if self._progress:
             self._progress.copy_from(self._answer.request)
-            self._inventory.observed_at = self._answer.response.source.observed_at
+            self._inventory.advance_observed_at(self._answer.response.source.observed_at)
         await self._store.save()
 
     async def _apply(self, resources: Sequence[Resource]) -> None:
@@ -101,11 +123,16 @@ class Rollout:
         errors = []
         for resource in resources:
             try:
-                await self._applier.apply(resource, self._renews(resource))
+                entry = self._recorded[resource.id]
+                is_created = await self._syncer.sync(resource, entry, self._renews(resource))
+                if is_created and entry.target.is_a(JOB):
+                    await self._store.save()  # It may finish and vanish while this process is down.
             except ClusterUnreachable:
                 raise
             except ReconcileError as error:
                 errors.append(error)
+        if errors:
+            await self._store.save()  # The retry then writes only what is still missing.
         raise_together(errors)
 
     async def _prune(self) -> None:
@@ -114,9 +141,12 @@ class Rollout:
         charts_changed = gone or (self.is_new and self._releases)
         stored = await self._store.load_delete_hooks(self._cluster_admin) if charts_changed else []
         if not self._answer.degraded:
-            await self._runner.run("pre-delete", stored, gone)
+            await relist_late_objects(self._applier, self._inventory)
+            with_hooks = gone.intersection(map(release_of, stored))
+            uninstalled = gone - await self._handover.releases_of_others(with_hooks)
+            await self._runner.run("pre-delete", stored, uninstalled)
             await self._pruner.prune([e for e in self._obsolete() if not outlives_delete_hooks(e)])
-            await self._runner.run("post-delete", stored, gone)
+            await self._runner.run("post-delete", stored, uninstalled)
             await self._pruner.prune([e for e in self._obsolete() if outlives_delete_hooks(e)])
             self._inventory.releases = [r for r in self._inventory.releases if r not in gone]
             gone = set()
@@ -145,7 +175,9 @@ class Rollout:
 
     async def _record_completion(self) -> None:
         inventory = self._inventory
-        inventory.put_first(self._entries)
+        for entry in self._entries:
+            self._recorded[entry.id].grants = entry.grants
+        inventory.put_first(list(self._recorded.values()))
         inventory.digest, inventory.is_upgrade = self._digest, self._answer.request.is_upgrade
         inventory.copy_from(self._answer.request)
         inventory.releases = sorted({*inventory.releases, *self._releases})

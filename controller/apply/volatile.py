@@ -67,10 +67,19 @@ def to_apply(resource: Resource, live: Manifest | None, renew: bool) -> Manifest
         _encode_string_data(manifest)
         kept = [path.replace("/stringData", "/data", 1) for path in kept]
     for path in kept:
-        if (place := locate(manifest, path)) and (found := _locate_live(manifest, live, path)):
+        if (place := locate(manifest, path)) and (found := locate_live(manifest, live, path)):
             place[0][place[1]] = copy.deepcopy(found[0][found[1]])
     metadata = {k: v for k, v in manifest["metadata"].items() if k not in _SET_BY_SERVER}
     return manifest | {"metadata": metadata}
+
+
+def stable_content(resource: Resource) -> Manifest:
+    """The manifest with its volatile fields blanked, which is the same in every render."""
+    manifest = copy.deepcopy(resource.manifest) if resource.volatile else resource.manifest
+    for field in resource.volatile:
+        if place := locate(manifest, field.path):
+            place[0][place[1]] = None
+    return manifest
 
 
 def _kept_paths(resource: Resource, renew: bool) -> list[str]:
@@ -88,7 +97,7 @@ def _encode_string_data(secret: Manifest) -> None:
         del secret["stringData"]
 
 
-def _locate_live(manifest: Any, live: Any, path: str) -> tuple[Any, str | int] | None:
+def locate_live(manifest: Any, live: Any, path: str) -> tuple[Any, str | int] | None:
     """Locate the live field that corresponds to `path` in the manifest.
 
     List items that have a name are matched by it, because webhooks insert items of their own.

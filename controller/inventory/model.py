@@ -3,7 +3,8 @@
 Pruning needs to know what an earlier answer held. Searching the cluster for it would mean listing
 every kind, and trusting marks that anyone can set. So the inventory lists each object by id. It
 also holds what a restart must not forget: the digest that is rolled out, the installed Helm
-releases, and the hooks that an unfinished rollout has run. It holds no manifests and no values.
+releases, the hooks that an unfinished rollout has run, and the state in which each object was left.
+It holds no manifests and no values.
 
 These models are a stored format, which every later release must be able to read. A field may be
 added if an older reader can ignore it. Any other change, including one to how fingerprints or slots
@@ -11,6 +12,7 @@ are hashed, needs a new `FORMAT` and a reader for the old one.
 """
 
 import secrets
+from datetime import datetime
 from typing import Annotated, Any
 
 from pydantic import AwareDatetime, Field
@@ -21,6 +23,26 @@ from fetcher.formats.objects import OCM_GROUP, PAUSE_LABEL, json_digest
 from fetcher.models import Hook, Manifest, ReleaseInfo, ResolveRequest, Resource, WireModel
 
 FORMAT = 1
+
+
+class LastApply(WireModel):
+    """How an object was last applied. While all of this still holds, it needs no write."""
+
+    uid: str
+    content: str
+    """A hash of the manifest, without its volatile fields."""
+    settings: str = ""
+    """A hash of the Subscription's settings that decide how the manifest is applied."""
+    state: str = ""
+    """A hash of the live object's field ownership. It is empty while a write may be under way."""
+    shared: bool = False
+    """The state covers every manager's fields, and not only this Subscription's."""
+    hosted: bool = True
+    """The object's hosting annotation named this Subscription."""
+    may_vanish: bool = False
+    """The object is a Job that has finished or has a TTL, so its absence is no drift."""
+    autoscaler: str | None = None
+    """The id of the autoscaler to which the object's replicas were left."""
 
 
 class InventoryEntry(WireModel):
@@ -35,20 +57,27 @@ class InventoryEntry(WireModel):
     """Identifies the object across renders, if each render gives it another name."""
     grants: list[str] = Field(default_factory=list)
     """If the object is a Subscription, the fingerprints with which it inherits clusterAdmin."""
+    applied: LastApply | None = None
+    conflicts: dict[str, list[str]] = Field(default_factory=dict)
+    """The Subscriptions to which fields were left, with the fields on which they disagree."""
+    deleting: bool = False
+    """A request to delete the object has been sent, or is about to be."""
 
     @property
     def target(self) -> ObjectId:
         return ObjectId.parse(self.id)
 
-    def with_grants_of(self, earlier: "InventoryEntry | None") -> "InventoryEntry":
-        """This entry, with the fingerprints of the one that it replaces added.
+    def succeeding(self, earlier: "InventoryEntry | None") -> "InventoryEntry":
+        """A copy of this entry, with what the one that it replaces knew of the live object.
 
-        Until the new form of a delivered Subscription is applied, the cluster has the earlier
-        form, which must keep clusterAdmin meanwhile.
+        That includes the earlier fingerprints. Until the new form of a delivered Subscription is
+        applied, the cluster has the earlier form, which must keep clusterAdmin meanwhile.
         """
-        if earlier is None or not self.grants:
-            return self
-        return self.model_copy(update={"grants": sorted({*self.grants, *earlier.grants})})
+        if earlier is None:
+            return self.model_copy()
+        known = {name: getattr(earlier, name) for name in ("applied", "conflicts", "deleting")}
+        grants = sorted({*self.grants, *earlier.grants}) if self.grants else []
+        return self.model_copy(update=known | {"grants": grants})
 
 
 class Rendered(WireModel):
@@ -91,12 +120,25 @@ class Inventory(Rendered):
     progress: Progress | None = None
     entries: list[InventoryEntry] = Field(default_factory=list)
     """The objects, in the order in which they are applied."""
+    sources: list[str] = Field(default_factory=list)
+    """The URLs of the Channels that the objects came from, as `repository_key` gives them."""
+    tombstones: dict[str, AwareDatetime] = Field(default_factory=dict)
+    """The ids of recently pruned objects, each with the time when it was pruned."""
+
+    def advance_observed_at(self, moment: datetime) -> None:
+        self.observed_at = max(moment, self.observed_at or moment)
 
     def progress_for(self, goal: str) -> Progress:
         """The progress towards this goal. Progress towards any other goal is discarded."""
         if self.progress is None or self.progress.goal != goal:
             self.progress = Progress(goal=goal)
         return self.progress
+
+    def adopt(self, release: str | None) -> None:
+        """Count a release that somebody else installed as installed, so that it is upgraded."""
+        if release and release not in self.releases:
+            self.releases.append(release)
+            self.adopted.append(release)
 
     def entry(self, id: str) -> InventoryEntry | None:
         return next((entry for entry in self.entries if entry.id == id), None)
@@ -108,6 +150,8 @@ class Inventory(Rendered):
         """Put these entries at the front, replacing any with the same ids."""
         self.remove({entry.id for entry in entries})
         self.entries[:0] = entries
+        for entry in entries:
+            self.tombstones.pop(entry.id, None)
 
 
 class DeleteHooks(WireModel):

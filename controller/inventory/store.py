@@ -4,19 +4,21 @@ Both are in the reconciler's state namespace. There tenants cannot edit them, an
 deletion of the Subscription's own namespace. The hooks need a Secret because they are whole
 manifests, which may have been rendered with secret values.
 
-Each pass reads the inventory anew. A save is skipped if nothing changed, and carries the
-resourceVersion that was read, so it never overwrites another writer. A large inventory is gzipped
-to fit into a ConfigMap. A record that is damaged, or that a later release wrote in a newer format,
-fails the pass: treating it as empty would orphan every object that it lists.
+A save is skipped if nothing changed, and carries the resourceVersion that was read, so it never
+overwrites another writer. A large inventory is gzipped to fit into a ConfigMap. A record that is
+damaged, or that a later release wrote in a newer format, fails the pass: treating it as empty would
+orphan every object that it lists.
 """
 
+import asyncio
 import base64
 import gzip
 import hashlib
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Self, TypeVar
+from functools import lru_cache
+from typing import TypeVar
 
 import orjson
 
@@ -29,42 +31,54 @@ from fetcher.models import Hook, Manifest
 
 Record = TypeVar("Record", Inventory, DeleteHooks)
 
+INVENTORY_OF = f"{OCM_GROUP}/inventory-of"
 _MAX_PLAIN_BYTES = 256 << 10
+
+
+@lru_cache(maxsize=1 << 15)
+def record_name(subscription: str) -> str:
+    return f"inventory-{hashlib.sha256(subscription.encode()).hexdigest()[:32]}"
 
 
 class InventoryStore:
     """One Subscription's stored records. Callers change `inventory`, and then call `save`."""
 
     def __init__(self, api: Api, namespace: str, subscription: str) -> None:
-        self._api, self._namespace = api, namespace
-        self._name = f"inventory-{hashlib.sha256(subscription.encode()).hexdigest()[:32]}"
+        self._api, self._namespace, self._name = api, namespace, record_name(subscription)
         self.inventory = Inventory(format=FORMAT, subscription=subscription)
-        self._saved, self._version = "", None
+        self.lock = asyncio.Lock()
+        """Held while the ConfigMap is being written."""
+        self.on_write: Callable[[Manifest | None], None] = lambda stored: None
+        """Called with the ConfigMap after a write, or with None after its deletion."""
+        self.version = ""
+        self._saved = ""
 
-    @classmethod
-    async def open(cls, api: Api, namespace: str, subscription: str) -> Self:
-        """Read the inventory of `subscription` from `namespace`, or start an empty one."""
-        store = cls(api, namespace, subscription)
-        if stored := await api.find(store._path(CONFIG_MAP)):
-            with store._reading(CONFIG_MAP):
+    def load(self, stored: Manifest | None) -> None:
+        """Take the inventory from its ConfigMap. Without one, it stays empty."""
+        if stored:
+            with self._reading(CONFIG_MAP):
                 plain = (stored.get("data") or {}).get("inventory.json")
                 content = plain or _unpack(stored["binaryData"]["inventory.json.gz"])
-                store.inventory = store._parse(Inventory, content)
-            store._saved = _dump(store.inventory)
-            store._version = stored["metadata"]["resourceVersion"]
-        return store
+                self.inventory = self._parse(Inventory, content)
+            self._saved, self.version = _dump(self.inventory), stored["metadata"]["resourceVersion"]
 
     async def save(self) -> None:
         """Write the inventory if it changed. Fails if somebody else wrote it since it was read."""
-        if (text := _dump(self.inventory)) == self._saved:
-            return
-        if len(text) <= _MAX_PLAIN_BYTES:
-            manifest = self._manifest(CONFIG_MAP, data={"inventory.json": text})
-        else:
-            manifest = self._manifest(CONFIG_MAP, binaryData={"inventory.json.gz": _pack(text)})
-        with self._writing(CONFIG_MAP):
-            stored = await (self._update(manifest) if self._version else self._create(manifest))
-        self._saved, self._version = text, stored["metadata"]["resourceVersion"]
+        async with self.lock:
+            if (text := _dump(self.inventory)) == self._saved:
+                return
+            if len(text) <= _MAX_PLAIN_BYTES:
+                manifest = self._manifest(CONFIG_MAP, data={"inventory.json": text})
+            else:
+                manifest = self._manifest(CONFIG_MAP, binaryData={"inventory.json.gz": _pack(text)})
+            with self._writing(CONFIG_MAP):
+                stored = await (self._update(manifest) if self.version else self._create(manifest))
+            self._saved, self.version = text, stored["metadata"]["resourceVersion"]
+            self.on_write(stored)
+
+    def rebase(self, written: "InventoryStore") -> None:
+        """Let the next save follow that of another store, whose change this one has made too."""
+        self._saved, self.version = written._saved, written.version
 
     async def load_delete_hooks(self, cluster_admin: bool) -> list[Hook]:
         """Read the delete hooks, unless a tenant stored them and they would run as an admin."""
@@ -87,9 +101,10 @@ class InventoryStore:
         """Delete the stored hooks and the inventory."""
         for kind in (SECRET, CONFIG_MAP):
             await self._api.delete(self._path(kind))
+        self.on_write(None)
 
     async def _update(self, manifest: Manifest) -> Manifest:
-        manifest["metadata"]["resourceVersion"] = self._version
+        manifest["metadata"]["resourceVersion"] = self.version
         return await self._api.update(self._path(CONFIG_MAP), manifest)
 
     async def _create(self, manifest: Manifest) -> Manifest:
@@ -107,7 +122,7 @@ class InventoryStore:
         metadata = {
             "name": self._name,
             "labels": {"app.kubernetes.io/managed-by": "channel-fetcher"},
-            "annotations": {f"{OCM_GROUP}/inventory-of": self.inventory.subscription},
+            "annotations": {INVENTORY_OF: self.inventory.subscription},
         }
         return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, **content}
 

@@ -1,8 +1,8 @@
 """An in-memory copy of all objects of one kind, kept current by a watch.
 
 The informer lists the objects once, and then watches from the list's resourceVersion. If the
-connection breaks, it resumes from the last version that it saw, with a growing delay. If the API
-server refuses the watch, events may have been lost. It then lists again and reports the differences
+connection breaks, it resumes from the last version that it saw, with a growing delay. After any
+other failure, events may have been lost. It then lists again and reports the differences
 from its cache, so that no change or deletion is missed.
 
 For Secrets, ConfigMaps and CRDs a controller needs to know only that one changed. With
@@ -20,19 +20,26 @@ import structlog
 from controller.errors import ClusterUnreachable
 from controller.kube.api import JSON, METADATA, Api, ApiError
 from controller.kube.kinds import Kind
-from controller.objects import Key
+from controller.objects import Key, key_of
 from fetcher.models import Manifest
 
 log = structlog.get_logger()
 
 _MAX_DELAY_SECONDS = 15
+_MAX_DELAY_IF_FORBIDDEN_SECONDS = 300
 
 
 class Informer:
     """Caches one kind in `objects`. With `versions_only`, it only reports changes."""
 
-    def __init__(self, api: Api, kind: Kind, *, versions_only: bool = False) -> None:
+    def __init__(
+        self, api: Api, kind: Kind, *, versions_only: bool = False, namespace: str = ""
+    ) -> None:
         self.kind = kind
+        self.is_current = False
+        """Whether the objects have been listed, and no change since is known to be lost."""
+        self._collection = kind.collection(namespace)
+        self._metadata_only = versions_only
         self.objects: dict[Key, Manifest] = {}
         self._api, self._versions_only = api, versions_only
         self._versions: dict[Key, str] = {}
@@ -42,17 +49,18 @@ class Informer:
 
     async def load(self) -> None:
         """List all objects, and report each one that differs from the cache."""
-        accept = f"{METADATA}List" if self._versions_only else JSON
+        accept = f"{METADATA}List" if self._metadata_only else JSON
         params = {"limit": "500"}
         found: dict[Key, Manifest] = {}
         while True:
-            page = await self._api.get(self.kind.collection(), accept, **params)
-            found |= {_key(item): self._trimmed(item) for item in page["items"] or []}
+            page = await self._api.get(self._collection, accept, **params)
+            found |= {key_of(item): self._trimmed(item) for item in page["items"] or []}
             if not (more := page["metadata"].get("continue")):
                 break
             params["continue"] = more
+        self.is_current = True
         for key in self._versions.keys() - found.keys():
-            self._remove(key)
+            self._remove(key, None)
         for item in found.values():
             self._store(item)
         self._resume_version = page["metadata"]["resourceVersion"]
@@ -64,25 +72,32 @@ class Informer:
             try:
                 await (self._watch() if self._resume_version else self.load())
                 delay = 0.5
-            except (ApiError, ClusterUnreachable) as error:
-                log.warning("watch broke", kind=self.kind.name, cause=str(error))
-                if isinstance(error, ApiError):  # Usually 410 Gone, so list again.
-                    self._resume_version = ""
-                delay = min(delay * 2, _MAX_DELAY_SECONDS)
+            except Exception as error:
+                self._on_failure(error)
+                is_forbidden = isinstance(error, ApiError) and error.code in (403, 405)
+                longest = _MAX_DELAY_IF_FORBIDDEN_SECONDS if is_forbidden else _MAX_DELAY_SECONDS
+                delay = min(delay * 2, longest)
             await asyncio.sleep(delay * random.uniform(0.5, 1))
 
+    def _on_failure(self, error: Exception) -> None:
+        # The text of an unexpected error is left out, because it may quote an object.
+        is_expected = isinstance(error, ApiError | ClusterUnreachable)
+        cause = str(error) if is_expected else type(error).__name__
+        log.warning("watch broke", kind=self.kind.name, cause=cause)
+        if not isinstance(error, ClusterUnreachable):  # Usually 410 Gone, so list again.
+            self._resume_version, self.is_current = "", False
+
     async def _watch(self) -> None:
-        accept = METADATA if self._versions_only else JSON
-        collection = self.kind.collection()
+        accept = METADATA if self._metadata_only else JSON
         watch = self._api.watch(
-            collection, self._resume_version, accept, allowWatchBookmarks="true"
+            self._collection, self._resume_version, accept, allowWatchBookmarks="true"
         )
         async with aclosing(watch) as events:
             async for event in events:
                 item = event["object"]
                 self._resume_version = item["metadata"]["resourceVersion"]
                 if event["type"] == "DELETED":
-                    self._remove(_key(item))
+                    self._remove(key_of(item), item)
                 elif event["type"] != "BOOKMARK":
                     self._store(self._trimmed(item))
 
@@ -95,18 +110,15 @@ class Informer:
         return item
 
     def _store(self, item: Manifest) -> None:
-        key, version = _key(item), item["metadata"]["resourceVersion"]
+        key, version = key_of(item), item["metadata"]["resourceVersion"]
         if self._versions.get(key) != version:
             self._versions[key] = version
             if not self._versions_only:
                 self.objects[key] = item
             self.on_change(self.kind, key, version)
 
-    def _remove(self, key: Key) -> None:
+    def _remove(self, key: Key, last: Manifest | None) -> None:
+        """Forget an object. `last` is its final state, unless its deletion was missed."""
         self._versions.pop(key, None)
         self.objects.pop(key, None)
         self.on_change(self.kind, key, "")
-
-
-def _key(item: Manifest) -> Key:
-    return item["metadata"].get("namespace", ""), item["metadata"]["name"]

@@ -47,6 +47,10 @@ class ObjectId(NamedTuple):
     def parse(cls, text: str) -> Self:
         return cls(*text.split("/", 3))
 
+    @property
+    def id(self) -> str:
+        return "/".join(self)
+
     def is_a(self, *kinds: Kind) -> bool:
         return any((self.group, self.kind) == (kind.group, kind.name) for kind in kinds)
 
@@ -67,12 +71,17 @@ def _segment(name: str) -> str:
 
 CHANNEL = Kind(f"{OCM_GROUP}/v1", "Channel", "channels")
 SUBSCRIPTION = Kind(f"{OCM_GROUP}/v1", "Subscription", "subscriptions")
+AUTOSCALER = Kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
+CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 EVENT = Kind("v1", "Event", "events")
 JOB = Kind("batch/v1", "Job", "jobs")
 NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
 POD = Kind("v1", "Pod", "pods")
 SECRET = Kind("v1", "Secret", "secrets")
+SERVICE = Kind("v1", "Service", "services")
+SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
+VOLUME = Kind("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
 CRD = Kind(
     "apiextensions.k8s.io/v1",
     "CustomResourceDefinition",

@@ -1,7 +1,7 @@
 """Polling, retries, time limits and interruptible waits."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
@@ -19,16 +19,29 @@ class Interrupted(Exception):
 
 async def interruptible(interruption: asyncio.Event, work: Coroutine[Any, Any, T]) -> T:
     """Return the result of `work`, or cancel it and raise Interrupted once the event is set."""
-    working, waiting = asyncio.create_task(work), asyncio.create_task(interruption.wait())
-    try:
-        await asyncio.wait([working, waiting], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        working.cancel()
-        waiting.cancel()
-        await asyncio.gather(working, waiting, return_exceptions=True)
+    working = asyncio.create_task(work)
+    await _race([working, asyncio.create_task(interruption.wait())])
     if working.cancelled() or interruption.is_set():
         raise Interrupted
     return working.result()
+
+
+async def first_of(*waits: Coroutine[Any, Any, object]) -> None:
+    """Return, or raise, as the first of these does, and cancel the others."""
+    tasks = [asyncio.create_task(wait) for wait in waits]
+    await _race(tasks)
+    for task in tasks:
+        if not task.cancelled():
+            task.result()
+
+
+async def _race(tasks: Sequence[asyncio.Task[Any]]) -> None:
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 @asynccontextmanager

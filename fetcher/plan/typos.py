@@ -30,7 +30,7 @@ Vocabulary = Mapping[str, tuple[str, ...]]
 
 _SWITCH = ("true", "false")
 _FREE_TEXT = """git-path github-path git-branch github-branch git-tag git-desired-commit bucket-path
-    manual-refresh-time"""
+    manual-refresh-time ignore-fields"""
 _OPTIONS = {"reconcile-option": ("merge", "mergeAndOwn", "replace")}
 _ON_SUBSCRIPTIONS: Vocabulary = {
     **dict.fromkeys(_FREE_TEXT.split(), ()),

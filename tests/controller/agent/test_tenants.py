@@ -172,8 +172,9 @@ def test_an_edit_to_a_delivered_subscription_is_not_applied_as_admin(site, git):
     root, child = site.admin(), App(site, site.tenant().namespace, "child")
     content = {"ok/r.yaml": text(role("meant")), "not/r.yaml": text(role("unmeant"))}
     deliver(root, child, git, content, at={"git-path": "ok"})
-    root.sync()
     child.expect()
+    root.edit(labels={"subscription-pause": "true"})  # Otherwise it would undo the edits.
+    root.expect("Paused")
     edits = [
         ({"annotations": {f"{OCM}/git-path": "not"}}, {"annotations": {f"{OCM}/git-path": "ok"}}),
         ({"spec": {"secondaryChannel": "a/b"}}, {"spec": {"secondaryChannel": None}}),

@@ -208,11 +208,13 @@ def test_only_what_is_ours_and_not_marked_is_deleted(site, git):
     repository = git.repository(files | {"last.yaml": last})
     app = site.tenant().subscribe(repository)
     app.expect()
-    app.patch("ConfigMap", "marked-live", {"metadata": {"annotations": KEEP}})
-    app.patch("ConfigMap", "given-away", {"metadata": {"annotations": {HOSTING: "other/app"}}})
-    app.delete("ConfigMap", "reborn")
-    app.create(config_map("reborn", {"v": "1"}))
-    repository.commit(dict.fromkeys(files))
+    with site.reconciler.killed():
+        app.patch("ConfigMap", "marked-live", {"metadata": {"annotations": KEEP}})
+        app.patch("ConfigMap", "given-away", {"metadata": {"annotations": {HOSTING: "other/app"}}})
+        app.delete("ConfigMap", "reborn")
+        app.create(config_map("reborn", {"v": "1"}))
+        repository.commit(dict.fromkeys(files))
+        app.refresh()
     app.sync()
     app.unsubscribe()
     assert set(app.data) == {"marked", "marked-live", "given-away", "reborn", "last"}
@@ -279,12 +281,12 @@ def test_an_aggregated_role_keeps_the_rules_that_the_cluster_gave_it(site, git):
     assert app.get("ClusterRole", "whole")["rules"] == rules
 
 
-def test_a_delete_names_the_uid_that_was_checked(site, start, git):
+def test_a_delete_names_the_uid_and_the_version_that_were_checked(site, start, git):
     """An admission webhook sees the options of each delete."""
     repository = git.repository({f"{name}.yaml": cm(name) for name in "ab"})
     app = site.tenant().subscribe(repository)
     app.expect()
-    uid = app.get("ConfigMap", "a")["metadata"]["uid"]
+    checked = app.get("ConfigMap", "a")["metadata"]
     webhook, options = start(WebServer, tls=True), []
 
     def allow(call):
@@ -310,7 +312,7 @@ def test_a_delete_names_the_uid_that_was_checked(site, start, git):
     eventually(lambda: site.kube.http.delete(dry_run).ok and options)
     repository.commit({"a.yaml": None})
     app.sync()
-    assert options[-1]["preconditions"] == {"uid": uid}
+    assert options[-1]["preconditions"] == {k: checked[k] for k in ("uid", "resourceVersion")}
     assert options[-1]["propagationPolicy"] == "Background"
 
 

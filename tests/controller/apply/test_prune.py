@@ -1,12 +1,16 @@
 """What is pruned, in which order, and what stays in the inventory. The cluster is a dict."""
 
 import asyncio
+from datetime import UTC, datetime
 
 import pytest
 
-from controller.apply.applier import Applier, ApplyContext, LastWrite
-from controller.apply.prune import Pruner, uninstall
+from controller.apply.applier import Applier, ApplyContext
+from controller.apply.handover import Handover
+from controller.apply.prune import Pruner
+from controller.apply.uninstall import uninstall
 from controller.errors import ClusterUnreachable, ReconcileError
+from controller.inventory.index import Inventories
 from controller.inventory.model import InventoryEntry
 from controller.inventory.store import InventoryStore
 from controller.kube.api import ApiError
@@ -26,7 +30,7 @@ DENIED = ApiError(403, {"message": 'cannot delete resource "configmaps" in API g
 
 
 class FakeCluster:
-    """Stands in for the API server, discovery and the Event recorder.
+    """Stands in for the API server, discovery, the Event recorder and the peers, which are none.
 
     It starts with these objects, each hosted by the Subscription and listed in its inventory.
     """
@@ -36,7 +40,7 @@ class FakeCluster:
     def __init__(self, *ids):
         self.entries = {id: InventoryEntry(id=id) for id in ids}
         self.metadata = {id: {"uid": id, "annotations": {HOSTING: "team/app"}} for id in ids}
-        self.errors, self.terminating, self.writes = {}, set(), {}
+        self.errors, self.terminating, self.uids = {}, set(), {}
         self.deleted, self.events = [], []
 
     def prune(self, *ids):
@@ -46,14 +50,19 @@ class FakeCluster:
 
     def run(self, operation):
         # An object that stays terminating never goes, so its wait can end at once.
-        context = ApplyContext(self, self, "default", 0 if self.terminating else 600)
-        applier = Applier(context, owner(others=["team/other"]), {}, asyncio.Event())
-        applier.writes, store = self.writes, InventoryStore(self, "state", "team/app")
+        seconds = 0 if self.terminating else 600
+        context = ApplyContext(self, self, Inventories(self, "state"), None, "default", seconds)
+        applier = Applier(context, owner(others=["team/other"]), asyncio.Event())
+        applier.uids, store = self.uids, InventoryStore(self, "state", "team/app")
         store.inventory.entries = list(self.entries.values())
+        handover = Handover(applier, store, self, self, datetime.now(UTC))
         try:
-            asyncio.run(operation(applier, store, self))
+            asyncio.run(operation(applier, store, self, handover))
         finally:
             self.listed = [entry.id for entry in store.inventory.entries]
+
+    async def survey(self, asker, namespaces, not_before):
+        return []
 
     def known(self, group, name):
         return [kind for kind in KINDS if (kind.group, kind.name) == (group, name)]
@@ -174,7 +183,7 @@ def test_an_object_or_a_kind_that_is_gone_is_unlisted():
 @pytest.mark.parametrize(("applied_as", "deleted"), [(B, []), (A, [A])])
 def test_an_object_that_was_just_applied_under_another_id_stays(applied_as, deleted):
     cluster = FakeCluster(A)
-    cluster.writes[applied_as] = LastWrite(cluster.metadata[A]["uid"], "1", "")
+    cluster.uids[applied_as] = cluster.metadata[A]["uid"]
     cluster.prune()
     assert (cluster.deleted, cluster.listed) == (deleted, [])
 

@@ -1,0 +1,160 @@
+"""Watches the objects that Subscriptions apply, with one watch for each kind.
+
+Whoever changes or removes a field takes it from its manager in `managedFields`. So the fields that
+a Subscription set are unchanged for as long as its own entry there is, and an object's metadata is
+enough to see drift. Only a few hashes are kept of each object. A change of the status, or of a
+field that somebody else added, leaves the Subscription's own hash as it is.
+
+Jobs are watched in full, since it matters whether one had finished when it disappeared.
+
+A kind that cannot be watched, because RBAC or its API forbids that, is never `current`. Callers
+then read each object instead.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from cachetools import LRUCache
+
+from controller.kube.api import Api, ApiError
+from controller.kube.completion import completion_of
+from controller.kube.discovery import Discovery
+from controller.kube.informer import Informer
+from controller.kube.kinds import JOB, Kind, ObjectId
+from controller.objects import Key, host_of, key_of
+from fetcher.formats.objects import json_digest
+from fetcher.models import Manifest
+
+MANAGER_PREFIX = "channel-fetcher:"
+"""How the name of each Subscription's field manager begins."""
+
+_FIRST_LIST_SECONDS = 10
+_REMEMBERED_JOBS = 10_000
+
+
+def short_hash(value: object) -> str:
+    return json_digest(value)[:16]
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """What is remembered of a live object."""
+
+    uid: str
+    own_states: dict[str, str]
+    """For each Subscription's field manager, a hash that changes when one of its fields does."""
+    shared_state: str
+    """A hash that changes when any field outside the status does."""
+    is_finished: bool
+    is_terminating: bool
+
+    def state(self, manager: str, shared: bool) -> str | None:
+        """The hash to compare, or None if the manager has no fields in the object."""
+        return (
+            self.shared_state
+            if shared and manager in self.own_states
+            else self.own_states.get(manager)
+        )
+
+
+def observe(live: Manifest, is_job: bool) -> Observation:
+    metadata = live["metadata"]
+    entries = [e for e in metadata.get("managedFields") or [] if e.get("subresource") != "status"]
+    own: dict[str, list[Manifest]] = {}
+    for entry in entries:
+        if entry.get("manager", "").startswith(MANAGER_PREFIX):
+            own.setdefault(entry["manager"], []).append(entry)
+    # The scalers are covered by name: an autoscaler's next step is no news, but a person's is.
+    scalers = [entry.get("manager") for entry in entries if entry.get("subresource") == "scale"]
+    common = [metadata.get("uid"), host_of(live), scalers]
+    others = [entry for entry in entries if entry.get("subresource") != "scale"]
+    return Observation(
+        uid=metadata.get("uid", ""),
+        own_states={manager: short_hash([common, found]) for manager, found in own.items()},
+        shared_state=short_hash([common, others]) if own else "",
+        is_finished=is_job and completion_of(live) is not None,
+        is_terminating="deletionTimestamp" in metadata,
+    )
+
+
+class Watches:
+    def __init__(self, api: Api, discovery: Discovery, tasks: asyncio.TaskGroup) -> None:
+        self._api, self._discovery, self._tasks = api, discovery, tasks
+        self._watches: dict[tuple[str, str], _KindWatch] = {}
+        self.deleted_jobs: LRUCache[str, bool] = LRUCache(_REMEMBERED_JOBS)
+        """For the UID of each Job whose deletion was seen, whether it had finished."""
+        self.on_change: Callable[[ObjectId], None] = lambda target: None
+        """Called when an object appears or disappears, or its observation changes."""
+        self.on_listed: Callable[[Kind], None] = lambda kind: None
+        """Called after each list of a kind, since objects may have gone unseen before it."""
+
+    async def start(self, target: ObjectId) -> None:
+        """Watch the object's kind from now on, if it is served, and wait for its first list."""
+        if not (served := self._discovery.known(target.group, target.kind)):
+            return
+        watch = self._watches.get(target[:2])
+        if watch is None or watch.task.done() or watch.kind not in served:
+            if watch:
+                watch.task.cancel()
+            watch = self._watches[target[:2]] = _KindWatch(self._api, served[0], self, self._tasks)
+        if not watch.has_answered.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(watch.has_answered.wait(), _FIRST_LIST_SECONDS)
+            watch.has_answered.set()  # A slow list delays only those who were waiting already.
+
+    def is_current(self, target: ObjectId) -> bool:
+        watch = self._watches.get(target[:2])
+        return watch is not None and watch.is_current
+
+    def exists(self, target: ObjectId) -> bool:
+        watch = self._watches.get(target[:2])
+        return watch is not None and watch.has(target[2:])
+
+    def get(self, target: ObjectId) -> Observation | None:
+        """The object's observation, if it exists and some Subscription has fields in it."""
+        watch = self._watches.get(target[:2])
+        return watch.observations.get(target[2:]) if watch else None
+
+
+class _KindWatch(Informer):
+    def __init__(self, api: Api, kind: Kind, owner: Watches, tasks: asyncio.TaskGroup) -> None:
+        super().__init__(api, kind, versions_only=True)
+        self._owner, self._is_job = owner, kind.resource == JOB.resource
+        self._metadata_only = not self._is_job
+        self.observations: dict[Key, Observation] = {}
+        self.has_answered = asyncio.Event()
+        self.task = tasks.create_task(self.run())
+
+    def has(self, key: Key) -> bool:
+        return key in self._versions
+
+    async def load(self) -> None:
+        await super().load()
+        self.has_answered.set()
+        self._owner.on_listed(self.kind)
+
+    def _on_failure(self, error: Exception) -> None:
+        super()._on_failure(error)
+        self.has_answered.set()
+        if isinstance(error, ApiError) and error.code == 404:
+            self.task.cancel()  # Its CRD is gone. `start` makes a new watch if it comes back.
+
+    def _trimmed(self, item: Manifest) -> Manifest:
+        return super()._trimmed(item) | {"observation": observe(item, self._is_job)}
+
+    def _store(self, item: Manifest) -> None:
+        key, observation = key_of(item), item["observation"]
+        is_new, earlier = not self.has(key), self.observations.pop(key, None)
+        super()._store(item)
+        if observation.own_states:
+            self.observations[key] = observation
+        if is_new or earlier != self.observations.get(key):
+            self._owner.on_change(ObjectId(self.kind.group, self.kind.name, *key))
+
+    def _remove(self, key: Key, last: Manifest | None) -> None:
+        super()._remove(key, last)
+        if (earlier := self.observations.pop(key, None)) and self._is_job and last:
+            self._owner.deleted_jobs[earlier.uid] = completion_of(last) is not None
+        self._owner.on_change(ObjectId(self.kind.group, self.kind.name, *key))
