@@ -79,7 +79,7 @@ class _Handler(BaseHTTPRequestHandler):
             for piece in [body] if whole else body:
                 self.wfile.write(piece)
 
-    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = _serve
+    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = _serve
 
     def log_message(self, *_):
         pass
