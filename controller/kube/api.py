@@ -3,11 +3,14 @@
 lightkube supplies only the TLS settings and the credentials. Its typed client is not used, because
 it can neither impersonate for one call nor watch metadata alone, and it drops fields that its
 models lack.
+
+Every reply passes through `replies`, so callers see well-formed objects or an error.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -16,7 +19,9 @@ import orjson
 from lightkube import ConfigError
 
 from controller.errors import ClusterUnreachable
-from controller.kube.pool import ConnectionPool
+from controller.kube.pool import ConnectionPool, describe_failure, read_body
+from controller.kube.replies import ApiError as ApiError
+from controller.kube.replies import GarbledReply, read_event, read_failure, read_success
 from fetcher.models import Manifest
 
 JSON = "application/json"
@@ -28,17 +33,12 @@ _SLOW_SECONDS = 1
 _CALL_SECONDS = 75
 _WATCH_SECONDS = 300
 _THROTTLED_TRIES = 10
+_MAX_BODY_BYTES = 256 << 20
+_MAX_EVENT_BYTES = 32 << 20
 
 
-class ApiError(Exception):
-    """An error Status from the API server. `text` may quote a secret, so `str` omits it."""
-
-    def __init__(self, code: int, status: Manifest) -> None:
-        super().__init__(f"HTTP {code}")
-        self.code = code
-        self.reason: str = status.get("reason") or ""
-        self.text: str = status.get("message") or f"HTTP {code}"
-        self.details: Manifest = status.get("details") or {}
+class NotConnected(ClusterUnreachable):
+    """The request was not sent: the address, the TLS settings or the credentials did not work."""
 
 
 class Reply(NamedTuple):
@@ -57,9 +57,11 @@ class Api:
     limiter: asyncio.Semaphore = field(
         default_factory=lambda: asyncio.Semaphore(_MAX_CONCURRENT_CALLS)
     )
+    fence: Callable[[], None] = lambda: None
+    """Called just before a write is sent. It raises ClusterUnreachable to refuse the write."""
 
     def impersonating(self, user: str | None) -> "Api":
-        """A client that acts as `user`, and shares this one's connections and limiter."""
+        """A client that acts as `user`, and shares this one's connections, limiter and fence."""
         return replace(self, user=user)
 
     async def get(self, path: str, accept: str = JSON, **params: str) -> Manifest:
@@ -101,20 +103,29 @@ class Api:
         """Yield the events after a resourceVersion, until the server ends the watch."""
         params |= {"watch": "1", "resourceVersion": version, "timeoutSeconds": str(_WATCH_SECONDS)}
         headers, timeout = {"Accept": accept}, httpx2.Timeout(30, read=_WATCH_SECONDS + 30)
+        started, is_empty = time.monotonic(), True
         async with (
             self._connection() as client,
             client.stream("GET", collection, params=params, headers=headers, timeout=timeout) as r,
         ):
             if r.status_code != 200:
-                raise _api_error(r.status_code, await r.aread())
+                raise read_failure(r.status_code, r.headers, await read_body(r, _MAX_EVENT_BYTES))
             # `aiter_lines` would also split at U+0085, which JSON strings may hold.
-            rest = b""
+            rest = bytearray()
             async for chunk in r.aiter_bytes():
-                *lines, rest = (rest + chunk).split(b"\n")
-                for event in map(orjson.loads, lines):
-                    if event["type"] == "ERROR":
-                        raise ApiError(event["object"].get("code", 500), event["object"])
-                    yield event
+                rest += chunk
+                if b"\n" in chunk:
+                    *lines, rest = rest.split(b"\n")
+                    for line in filter(bytearray.strip, lines):
+                        is_empty = False
+                        yield read_event(collection, bytes(line))
+                if len(rest) > _MAX_EVENT_BYTES:
+                    raise GarbledReply("an event of a watch is too large")
+        if rest.strip():
+            raise GarbledReply("a watch ended in the middle of a line")
+        if is_empty and time.monotonic() < started + 1:
+            # Without an error, the caller would open the next watch at once, again and again.
+            raise GarbledReply("a watch ended as soon as it began")
 
     async def write(
         self, method: str, path: str, body: Manifest, content_type: str, **params: str
@@ -139,22 +150,44 @@ class Api:
         content = None if body is None else _encode(body)
         if self.user:
             headers["Impersonate-User"] = self.user
+        extensions = {}
+        if method != "GET":
+            self.fence()
+            extensions["trace"] = self._fence_sending
         for _ in range(_THROTTLED_TRIES):
             async with self._limit_concurrency(), self._connection() as client:
-                response = await client.request(
-                    method,
-                    path,
-                    content=content,
-                    headers=headers,
-                    params=params or None,
-                    timeout=_CALL_SECONDS,
-                )
+                # httpx limits each read, which a reply that trickles in would never exceed.
+                async with (
+                    asyncio.timeout(_CALL_SECONDS),
+                    client.stream(
+                        method,
+                        path,
+                        content=content,
+                        headers=headers,
+                        params=params or None,
+                        timeout=httpx2.Timeout(None, connect=30),
+                        extensions=extensions,
+                    ) as response,
+                ):
+                    received = await read_body(response, _MAX_BODY_BYTES)
+                if response.status_code == 401:
+                    # The connection may have been opened with a certificate that has expired.
+                    await client.aclose()
             if response.status_code != 429:
                 break
             await asyncio.sleep(1)
         if not response.is_success:
-            raise _api_error(response.status_code, response.content)
-        return Reply(orjson.loads(response.content), response.headers.get_list("Warning"))
+            raise read_failure(response.status_code, response.headers, received)
+        manifest = read_success(method, path, received, is_dry_run="dryRun" in params)
+        return Reply(manifest, response.headers.get_list("Warning"))
+
+    async def _fence_sending(self, step: str, _: object) -> None:
+        """Check the fence again when httpx is about to send the headers, and then the body.
+
+        By then the waits for the limiter, the credentials and the connection are over.
+        """
+        if step.endswith(("send_request_headers.started", "send_request_body.started")):
+            self.fence()
 
     @asynccontextmanager
     async def _limit_concurrency(self) -> AsyncIterator[None]:
@@ -181,9 +214,15 @@ class Api:
         try:
             async with self.pool.acquire() as client:
                 yield client
-        except (httpx2.HTTPError, OSError, ConfigError) as error:
-            cause = str(error) or type(error).__name__
-            raise ClusterUnreachable(f"no answer from the API server: {cause}") from error
+        except (ApiError, ClusterUnreachable):
+            raise
+        except ConfigError as error:
+            raise NotConnected(f"no credentials for the API server: {error}") from error
+        except Exception as error:
+            # On an odd reply, httpx and the libraries below it raise more than httpx's own errors.
+            unsent = httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError
+            failure = NotConnected if isinstance(error, unsent) else ClusterUnreachable
+            raise failure(f"no answer from the API server: {describe_failure(error)}") from error
 
 
 @contextmanager
@@ -206,10 +245,3 @@ def _encode(body: Manifest) -> bytes:
         return content
     unsafe = [*range(0x7F, 0xA0), 0x2028, 0x2029, 0xFEFF, 0xFFFE, 0xFFFF]
     return content.decode().translate({code: f"\\u{code:04x}" for code in unsafe}).encode()
-
-
-def _api_error(code: int, body: bytes) -> ApiError:
-    with suppress(orjson.JSONDecodeError):
-        if isinstance(status := orjson.loads(body), dict):
-            return ApiError(code, status)
-    return ApiError(code, {})

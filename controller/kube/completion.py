@@ -4,9 +4,12 @@ import asyncio
 from contextlib import aclosing
 from enum import Enum
 
+import msgspec
+
 from controller.errors import ClusterUnreachable
 from controller.kube.api import Api, ApiError
 from controller.kube.kinds import Kind
+from controller.kube.replies import shaped
 from fetcher.models import Manifest
 
 
@@ -18,13 +21,23 @@ class Completion(Enum):
     DELETED = "was deleted before it finished"
 
 
+class _Condition(msgspec.Struct):
+    type: str
+    status: str
+
+
+class _Status(msgspec.Struct):
+    phase: str = ""
+    conditions: list[_Condition] | None = None
+
+
 def completion_of(live: Manifest) -> Completion | None:
     """How the Job or Pod ended, or None if it has not ended."""
-    status = live.get("status") or {}
-    true = {item["type"] for item in status.get("conditions") or [] if item["status"] == "True"}
-    if "Failed" in true or status.get("phase") == "Failed":
+    status = shaped(live.get("status") or {}, _Status)
+    true = {condition.type for condition in status.conditions or [] if condition.status == "True"}
+    if "Failed" in true or status.phase == "Failed":
         return Completion.FAILED
-    if "Complete" in true or status.get("phase") == "Succeeded":
+    if "Complete" in true or status.phase == "Succeeded":
         return Completion.SUCCEEDED
     return None
 
@@ -38,9 +51,11 @@ async def await_completion(api: Api, kind: Kind, live: Manifest) -> Completion:
         try:
             async with aclosing(api.watch(collection, version, fieldSelector=selector)) as events:
                 async for event in events:
-                    live, version = event["object"], event["object"]["metadata"]["resourceVersion"]
-                    if event["type"] == "DELETED" or completion_of(live):
-                        return completion_of(live) or Completion.DELETED
+                    if completion := completion_of(event["object"]):
+                        return completion
+                    if event["type"] == "DELETED":
+                        return Completion.DELETED
+                    version = event["object"]["metadata"]["resourceVersion"]
         except ClusterUnreachable:
             await asyncio.sleep(1)
         except ApiError:  # Usually 410 Gone: the events since `version` are lost.

@@ -4,11 +4,15 @@ import asyncio
 import math
 import time
 from collections.abc import Iterator
+from typing import Annotated
+
+import msgspec
 
 from controller.errors import ApiUnavailable, ClusterTooOld
 from controller.kube.api import JSON, Api
-from controller.kube.kinds import Kind
-from fetcher.models import Cluster, Manifest
+from controller.kube.kinds import CONFIG_MAP, CRD, SUBSCRIPTION, Kind
+from controller.kube.replies import GarbledReply, Text, shaped
+from fetcher.models import Cluster
 
 _AGGREGATED = ",".join(
     f"{JSON};g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList"
@@ -16,6 +20,39 @@ _AGGREGATED = ",".join(
 )
 _MAX_AGE_SECONDS = 60
 _SETTLE_SECONDS = 2
+_NEEDED_VERBS = frozenset({"get", "patch", "delete", "list", "watch"})
+
+
+class _Release(msgspec.Struct, rename="camel"):
+    git_version: Annotated[str, msgspec.Meta(pattern=r"^v?\d+\.\d+")]
+
+
+class _Names(msgspec.Struct):
+    name: str = ""
+    kind: str = ""
+
+
+class _Subresource(msgspec.Struct, rename="camel"):
+    response_kind: _Names | None = None
+
+
+class _Resource(msgspec.Struct, rename="camel"):
+    resource: str
+    scope: str
+    response_kind: _Names | None = None
+    verbs: list[str] | None = None
+    subresources: list[_Subresource] | None = None
+
+
+class _Version(msgspec.Struct):
+    version: Text
+    resources: list[_Resource] | None = None
+    freshness: str = ""
+
+
+class _Group(msgspec.Struct):
+    metadata: _Names
+    versions: list[_Version] | None = None
 
 
 class Discovery:
@@ -80,47 +117,73 @@ class Discovery:
         return next((k for k in self._versions.get(api_version, []) if k.name == name), None)
 
     async def _read(self) -> None:
-        version = await self._api.get("/version")
+        release = shaped(await self._api.get("/version"), _Release)
         lists = [await self._api.get(root, _AGGREGATED) for root in ("/api", "/apis")]
-        if any("items" not in found for found in lists):
+        if any(found.get("kind") in ("APIVersions", "APIGroupList") for found in lists):
             raise ClusterTooOld("the reconciler needs Kubernetes 1.27 or later")
-        self._index([group for found in lists for group in found["items"]])
+        groups = [group for found in lists for group in shaped(found.get("items"), list[_Group])]
+        _check_complete(groups)
+        self._index(groups)
         kinds = [kind for served in self._versions.values() for kind in served]
         self._cluster = Cluster(
             name=self._cluster.name,
-            kube_version=version["gitVersion"],
+            kube_version=release.git_version,
             api_versions=sorted({*self._versions, *(f"{k.api_version}/{k.name}" for k in kinds)}),
             cluster_scoped_kinds=sorted(
                 {f"{k.name}.{k.group}" for k in kinds if k.group and not k.namespaced}
             ),
         )
 
-    def _index(self, groups: list[Manifest]) -> None:
+    def _index(self, groups: list[_Group]) -> None:
         before, self._versions, self._kinds, self._stale_groups = self._versions, {}, {}, set()
         self._subresource_kinds = set()
-        for group in groups:
-            name = group["metadata"].get("name", "")
-            for version in group.get("versions") or []:
-                api_version = f"{name}/{version['version']}".removeprefix("/")
-                kinds = list(_kinds_in(api_version, version))
-                self._subresource_kinds.update(_subresource_kinds_in(api_version, version))
-                if version.get("freshness") == "Stale":
-                    # An aggregated API is down. Keep its kinds, or charts would drop objects.
-                    self._stale_groups.add(name)
-                    kinds = kinds or before.get(api_version, [])
-                self._versions[api_version] = kinds
-                for kind in kinds:
-                    self._kinds.setdefault((name, kind.name), []).append(kind)
+        for group, api_version, version in _versions_in(groups):
+            kinds = list(_kinds_in(api_version, version))
+            self._subresource_kinds.update(_subresource_kinds_in(api_version, version))
+            if version.freshness == "Stale":
+                # An aggregated API is down. Keep its kinds, or charts would drop objects.
+                self._stale_groups.add(group)
+                kinds = kinds or before.get(api_version, [])
+            self._versions[api_version] = kinds
+            for kind in kinds:
+                served = self._kinds.setdefault((group, kind.name), [])
+                if all(other.api_version != api_version for other in served):
+                    served.append(kind)
 
 
-def _kinds_in(api_version: str, version: Manifest) -> Iterator[Kind]:
-    for resource in version.get("resources") or []:
-        if name := (resource.get("responseKind") or {}).get("kind"):
-            yield Kind(api_version, name, resource["resource"], resource["scope"] == "Namespaced")
+def _check_complete(groups: list[_Group]) -> None:
+    """Refuse a list that lacks kinds which the controller itself is using.
+
+    Believing it would make charts drop objects, and make applied objects look as if they were gone.
+    """
+    served = {kind for _, name, v in _versions_in(groups) for kind in _kinds_in(name, v)}
+    for kind in (CONFIG_MAP, CRD, SUBSCRIPTION):
+        if kind not in served:
+            raise GarbledReply(f"discovery does not list {kind.resource}")
 
 
-def _subresource_kinds_in(api_version: str, version: Manifest) -> Iterator[str]:
-    for resource in version.get("resources") or []:
-        for subresource in resource.get("subresources") or []:
-            if name := (subresource.get("responseKind") or {}).get("kind"):
+def _versions_in(groups: list[_Group]) -> Iterator[tuple[str, str, _Version]]:
+    """Each version, with its group's name and its `apiVersion`."""
+    for group in groups:
+        for version in group.versions or []:
+            name = group.metadata.name
+            yield name, f"{name}/{version.version}".removeprefix("/"), version
+
+
+def _kinds_in(api_version: str, version: _Version) -> Iterator[Kind]:
+    """The version's kinds, with the resources that offer most of the needed verbs first.
+
+    Several resources can have one kind. OpenShift lists `processedtemplates`, which only allows
+    `create`, before `templates`.
+    """
+    resources = version.resources or []
+    for found in sorted(resources, key=lambda r: len(_NEEDED_VERBS.difference(r.verbs or []))):
+        if found.response_kind and (name := found.response_kind.kind):
+            yield Kind(api_version, name, found.resource, found.scope == "Namespaced")
+
+
+def _subresource_kinds_in(api_version: str, version: _Version) -> Iterator[str]:
+    for resource in version.resources or []:
+        for subresource in resource.subresources or []:
+            if subresource.response_kind and (name := subresource.response_kind.kind):
                 yield f"{api_version}/{name}"

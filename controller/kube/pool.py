@@ -31,7 +31,7 @@ class ConnectionPool:
         except BaseException:
             await client.aclose()
             raise
-        if len(self._idle) < _MAX_IDLE:
+        if len(self._idle) < _MAX_IDLE and not client.is_closed:
             self._idle.append(client)
         else:
             await client.aclose()
@@ -39,3 +39,20 @@ class ConnectionPool:
     async def aclose(self) -> None:
         while self._idle:
             await self._idle.pop().aclose()
+
+
+async def read_body(response: httpx2.Response, max_bytes: int) -> bytes:
+    """Read a streamed body. The limit keeps an endless one from using up the memory."""
+    chunks, size = [], 0
+    async for chunk in response.aiter_bytes():
+        if (size := size + len(chunk)) > max_bytes:
+            raise httpx2.ReadError(f"the reply is larger than {max_bytes >> 20} MiB")
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+def describe_failure(error: Exception) -> str:
+    """Say why a request failed. Unexpected errors are only named, as they may quote a token."""
+    is_safe = isinstance(error, httpx2.HTTPError | OSError)
+    text = str(error) if is_safe and not isinstance(error, httpx2.LocalProtocolError) else ""
+    return text[:300] or type(error).__name__

@@ -7,14 +7,17 @@ from datetime import datetime
 
 import httpx2
 
+from controller.kube.pool import describe_failure, read_body
+from controller.runtime.answer_checks import read_checked
 from controller.runtime.context import ControllerContext
-from fetcher.client import no_answer, read_answer, request_headers
+from fetcher.client import no_answer, request_headers
 from fetcher.errors import FetcherError, Overloaded, ServiceUnreachable
 from fetcher.models import ResolveRequest, ResolveResponse, Result
 
 _MAX_HOLD_SECONDS = 300
 _MAX_AGE_SECONDS = 3600
 _ANSWER_SECONDS = 300
+_MAX_ANSWER_BYTES = 512 << 20
 
 
 @dataclass(frozen=True)
@@ -99,14 +102,21 @@ class ServiceClient:
             await asyncio.sleep(max(0, next_call - time.monotonic()))
 
     async def _post(self, request: ResolveRequest) -> ResolveResponse:
+        content = request.model_dump_json().encode()
         try:
-            async with self._pool.acquire() as client:
-                response = await client.post(
+            async with (
+                asyncio.timeout(_ANSWER_SECONDS + request.wait_seconds),
+                self._pool.acquire() as client,
+                client.stream(
+                    "POST",
                     self._url,
-                    content=request.model_dump_json().encode(),
+                    content=content,
                     headers=request_headers(self._options.token, self._options.token_file),
-                    timeout=httpx2.Timeout(30, read=_ANSWER_SECONDS + request.wait_seconds),
-                )
-        except (httpx2.HTTPError, OSError) as error:
-            raise no_answer(self._url, error) from error
-        return read_answer(response.status_code, response.headers, response.content)
+                    timeout=httpx2.Timeout(30, read=None),
+                ) as response,
+            ):
+                body = await read_body(response, _MAX_ANSWER_BYTES)
+        except Exception as error:
+            # On an odd reply, httpx and the libraries below it raise more than httpx's own errors.
+            raise no_answer(self._url, OSError(describe_failure(error))) from error
+        return read_checked(request, response.status_code, response.headers, body)
