@@ -10,6 +10,8 @@ from typer import BadParameter, Option
 
 from fetcher.errors import InvalidRequest
 
+_LEASE_NAME = "channel-fetcher-reconciler"
+
 
 def _url(text: str) -> str:
     if not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", text):
@@ -47,7 +49,7 @@ def reconcile(
         bool, Option(help="Let a Subscription name a Channel in another namespace.")
     ] = True,
     state_namespace: Annotated[
-        str, Option(callback=_name, help="The namespace that holds the inventories.")
+        str, Option(callback=_name, help="The namespace that holds the inventories and the Lease.")
     ] = "channel-fetcher",
     poll_seconds: Annotated[
         int | None,
@@ -56,6 +58,9 @@ def reconcile(
     timeout_seconds: Annotated[
         int, Option(min=1, help="How long a hook, or a deletion, is waited for.")
     ] = 600,
+    leader_elect: Annotated[
+        bool, Option(help="Work only while holding a Lease, so that several replicas are safe.")
+    ] = True,
 ) -> None:
     """Apply the cluster's Subscriptions through the service, and keep them applied."""
     if not find_spec("lightkube"):
@@ -80,6 +85,7 @@ def reconcile(
         kubeconfig=kubeconfig,
         kube_context=context,
         cluster_name=cluster_name,
+        lease=(state_namespace, _LEASE_NAME) if leader_elect else None,
     )
     agent = AgentOptions(
         admin_namespaces=frozenset(admin_namespace or ()),

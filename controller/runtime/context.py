@@ -7,7 +7,7 @@ from controller.kube.api import Api
 from controller.kube.discovery import Discovery
 from controller.kube.informer import Informer
 from controller.kube.pool import ConnectionPool
-from controller.objects import SubscriptionObject, parse_key
+from controller.objects import Key, SubscriptionObject, parse_key
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,15 +21,17 @@ class RuntimeOptions:
     kubeconfig: Path | None
     kube_context: str | None
     cluster_name: str
+    lease: Key | None = None
+    """The namespace and name of the Lease that replicas compete for, or None for no election."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ControllerContext:
-    """The connections and caches that all of a controller's tasks share."""
+    """The connections and caches that all of a controller's tasks share, for one term as leader."""
 
     options: RuntimeOptions
     api: Api
-    """Calls the API server with the controller's own rights."""
+    """Calls the API server with the controller's own rights. Its writes end with the term."""
     service_pool: ConnectionPool
     discovery: Discovery
     subscriptions: Informer

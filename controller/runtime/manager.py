@@ -1,11 +1,13 @@
 """Runs a controller: opens its connections, feeds it changes, and stops it on a signal.
 
-The manager first lists Subscriptions, Channels, Secrets, ConfigMaps and CRDs, and reads discovery.
-A wrong kubeconfig or a missing CRD therefore ends the command at once, with advice. From then on
-the informers retry by themselves, and an outage of the API server does not end the process.
+The manager first checks the set-up, so a wrong kubeconfig or a missing CRD ends the command at
+once, with advice. From then on everything is retried, and no outage or odd reply ends the process.
 
-The controller starts only when every list is complete, because it decides who owns an object by
-which Subscriptions exist. It is told of each existing Subscription, and then of every change.
+It then stands by until it is the leader (see `election`). Each term as leader starts afresh, with a
+new controller and new lists of Subscriptions, Channels, Secrets, ConfigMaps and CRDs, because
+another replica may have changed anything in the meantime. The controller starts only when every
+list is complete, because it decides who owns an object by which Subscriptions exist. It is told of
+each existing Subscription, and then of every change.
 
 SIGTERM and SIGINT cancel all tasks without waiting for their work. A controller must be able to
 resume after a crash in any case, so there is no separate way to shut down.
@@ -14,8 +16,10 @@ resume after a crash in any case, so there is no separate way to shut down.
 import asyncio
 import signal
 import ssl
+import traceback
 from collections.abc import Callable
-from contextlib import aclosing, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
+from functools import partial
 from typing import Protocol
 
 import httpx2
@@ -23,18 +27,22 @@ import structlog
 
 from controller.errors import ReconcileError
 from controller.kube.api import Api, ApiError
-from controller.kube.config import connect
+from controller.kube.config import connect, verify_like_go
 from controller.kube.discovery import Discovery
 from controller.kube.informer import Informer
 from controller.kube.kinds import CHANNEL, CONFIG_MAP, CRD, SECRET, SUBSCRIPTION, Kind
 from controller.kube.pool import ConnectionPool
 from controller.objects import Key
 from controller.runtime.context import ControllerContext, RuntimeOptions
+from controller.runtime.election import Election
+from controller.runtime.startup import check_set_up
 from controller.runtime.waiting import Interrupted, interruptible
 from fetcher.client import request_headers
 from fetcher.errors import InvalidRequest
 
 log = structlog.get_logger()
+
+_MAX_DELAY_SECONDS = 15
 
 
 class Controller(Protocol):
@@ -46,7 +54,7 @@ class Controller(Protocol):
 
 
 ControllerFactory = Callable[[ControllerContext, asyncio.TaskGroup], Controller]
-"""Builds a controller, which must start its tasks in the given group."""
+"""Builds a controller, which must start its tasks in the given group. It is called each term."""
 
 
 async def run(options: RuntimeOptions, make_controller: ControllerFactory) -> None:
@@ -54,21 +62,41 @@ async def run(options: RuntimeOptions, make_controller: ControllerFactory) -> No
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with (
-        aclosing(_connect_to_service(options)) as service_pool,
-        aclosing(connect(options.kubeconfig, options.kube_context)) as cluster_pool,
-    ):
-        api = Api(cluster_pool)
-        context = ControllerContext(
-            options=options,
-            api=api,
-            service_pool=service_pool,
-            discovery=Discovery(api, options.cluster_name),
-            subscriptions=Informer(api, SUBSCRIPTION),
-            channels=Informer(api, CHANNEL),
-        )
-        with suppress(Interrupted):
-            await interruptible(stop, _run_controller(context, make_controller))
+    with suppress(Interrupted):
+        await interruptible(stop, _run(options, make_controller))
+
+
+async def _run(options: RuntimeOptions, make_controller: ControllerFactory) -> None:
+    connect_to_cluster = partial(connect, options.kubeconfig, options.kube_context)
+    async with AsyncExitStack() as stack:
+        service_pool = await stack.enter_async_context(aclosing(_connect_to_service(options)))
+        cluster_pool = await stack.enter_async_context(aclosing(connect_to_cluster()))
+        # Discovery outlives a term, since it remembers the kinds of an aggregated API that is down.
+        discovery = Discovery(Api(cluster_pool), options.cluster_name)
+        kinds = SUBSCRIPTION, CHANNEL, SECRET, CONFIG_MAP, CRD
+        await check_set_up(Api(cluster_pool), kinds, discovery, options.lease)
+
+        def new_context(fence: Callable[[], None]) -> ControllerContext:
+            api = Api(cluster_pool, fence=fence)
+            return ControllerContext(
+                options=options,
+                api=api,
+                service_pool=service_pool,
+                discovery=discovery,
+                subscriptions=Informer(api, SUBSCRIPTION),
+                channels=Informer(api, CHANNEL),
+            )
+
+        async def lead(fence: Callable[[], None]) -> None:
+            await _keep_running(partial(new_context, fence), make_controller)
+
+        if options.lease:
+            election = Election(connect_to_cluster(), options.lease)
+            log.info("watching", lease="/".join(options.lease), identity=election.identity)
+            await election.run(lead)
+        else:
+            log.info("watching")
+            await lead(lambda: None)
 
 
 def _connect_to_service(options: RuntimeOptions) -> ConnectionPool:
@@ -77,7 +105,7 @@ def _connect_to_service(options: RuntimeOptions) -> ConnectionPool:
     except (OSError, UnicodeError) as error:
         raise InvalidRequest(f"cannot read FETCHER_TOKEN_FILE ({options.token_file})") from error
     try:
-        trust = ssl.create_default_context(cafile=options.server_ca)
+        trust = verify_like_go(ssl.create_default_context(cafile=options.server_ca))
     except OSError as error:
         raise InvalidRequest(f"cannot read FETCHER_SERVER_CA ({options.server_ca})") from error
     # An idle connection is dropped early, so that a request is not sent on one that the service,
@@ -85,12 +113,33 @@ def _connect_to_service(options: RuntimeOptions) -> ConnectionPool:
     return ConnectionPool(verify=trust, limits=httpx2.Limits(keepalive_expiry=3))
 
 
+async def _keep_running(
+    new_context: Callable[[], ControllerContext], make_controller: ControllerFactory
+) -> None:
+    """Run the controller until cancelled. If it cannot start, or it fails, start a new one."""
+    delay = 0.25
+    while True:
+        try:
+            await _run_controller(new_context(), make_controller)
+        except (ApiError, ReconcileError) as error:
+            log.warning("cannot fill the caches", cause=str(error))
+        except Exception as error:
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            # The exception's own text is left out, because it may quote a manifest.
+            frames = "".join(traceback.format_tb(error.__traceback__))
+            log.error("defect", error=type(error).__name__, traceback=frames)
+        await asyncio.sleep(delay := min(delay * 2, _MAX_DELAY_SECONDS))
+
+
 async def _run_controller(context: ControllerContext, make_controller: ControllerFactory) -> None:
     secrets, config_maps, crds = (
         Informer(context.api, kind, versions_only=True) for kind in (SECRET, CONFIG_MAP, CRD)
     )
     informers = [context.subscriptions, context.channels, secrets, config_maps, crds]
-    await _fill_caches(informers, context.discovery)
+    for informer in informers:
+        await informer.load()
+    await context.discovery.refresh()
     async with asyncio.TaskGroup() as tasks:
         controller = make_controller(context, tasks)
         for informer in informers:
@@ -99,18 +148,4 @@ async def _run_controller(context: ControllerContext, make_controller: Controlle
         crds.on_change = lambda kind, key, version: context.discovery.invalidate()
         for key, manifest in context.subscriptions.objects.items():
             controller.on_change(SUBSCRIPTION, key, manifest["metadata"]["resourceVersion"])
-        log.info("watching", subscriptions=len(context.subscriptions.objects))
-
-
-async def _fill_caches(informers: list[Informer], discovery: Discovery) -> None:
-    try:
-        for informer in informers:
-            await informer.load()
-        await discovery.refresh()
-    except ReconcileError as error:
-        raise InvalidRequest(error.message) from error
-    except ApiError as error:
-        if error.code == 404:
-            advice = "the Channel and Subscription CRDs are missing; apply deploy/crds"
-            raise InvalidRequest(advice) from error
-        raise InvalidRequest(f"the API server refused the reconciler: {error.text}") from error
+        log.info("leading", subscriptions=len(context.subscriptions.objects))

@@ -1,11 +1,13 @@
 """A cluster, the service and the reconciler, and what a user does with them."""
 
 import base64
+import copy
 import hashlib
 import itertools
 import json
 import signal
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from tests.support import programs
 from tests.support.objects import OCM
@@ -17,6 +19,7 @@ HOSTING = f"{OCM}/hosting-subscription"
 REFRESH = f"{OCM}/manual-refresh-time"
 RBAC = "rbac.authorization.k8s.io/v1"
 STATE = "channel-fetcher"
+LEASE = "channel-fetcher-reconciler"
 ADMIN_NAMESPACES = [f"admin-{number}" for number in range(40)]
 """The reconciler starts with these. `Site.admin` adds more when they are used up."""
 
@@ -26,6 +29,7 @@ _VERSIONS = {
     "apps/v1": ("Deployment",),
     "autoscaling/v2": ("HorizontalPodAutoscaler",),
     "batch/v1": ("Job",),
+    "coordination.k8s.io/v1": ("Lease",),
     "apiextensions.k8s.io/v1": ("CustomResourceDefinition",),
     "example.test/v1": ("Widget", "Gadget"),
     RBAC: ("ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"),
@@ -270,8 +274,38 @@ class Reconciler(ExitStack):
         kubeconfig = kube.kubeconfig_for("reconciler", token)
         self._env = environment(folder, **settings) | {"KUBECONFIG": str(kubeconfig)}
         self._command = [COMMAND, "reconcile", "--server", server, *flags]
-        self.log = folder / "reconciler.log"
+        self._kube, self.log = kube, folder / "reconciler.log"
         self.log.touch()
+
+    def another(self, log, *flags, via=None, token=None):
+        """A second replica with the same flags and these, which writes to the file `log`.
+
+        Enter it to start it. It reaches the API server at the URL `via`, or logs in with `token`.
+        """
+        replica = copy.copy(self)
+        ExitStack.__init__(replica)
+        config = json.loads(Path(self._env["KUBECONFIG"]).read_text())
+        config["clusters"][0]["cluster"]["server"] = via or self._kube.url
+        config["users"][0]["user"] |= {"token": token} if token else {}
+        (kubeconfig := log.with_suffix(".kubeconfig")).write_text(json.dumps(config))
+        replica._env = self._env | {"KUBECONFIG": str(kubeconfig)}
+        replica._command, replica.log = [*self._command, *flags], log
+        log.touch()
+        return replica
+
+    def logged(self, event):
+        """The log's entries for this event. Each term as leader begins with one of `leading`."""
+        lines = self.log.read_text().splitlines(keepends=True)
+        mark = f'"event":"{event}"'
+        return [json.loads(line) for line in lines if mark in line and line.endswith("\n")]
+
+    @property
+    def holds_lease(self):
+        """Whether the Lease names the process that was started last."""
+        started = self.logged("watching")[-1]
+        namespace, _, name = started.get("lease", "").partition("/")
+        lease = name and Space(self._kube, namespace).get("Lease", name)
+        return bool(lease) and lease["spec"].get("holderIdentity") == started["identity"]
 
     def __enter__(self):
         self.start()
@@ -295,9 +329,15 @@ class Reconciler(ExitStack):
 
     @contextmanager
     def killed(self, *flags):
-        """Down for the block, and then started with these flags added."""
+        """Down for the block, and then started with these flags added.
+
+        Its Lease is deleted, so that the new process need not wait for that to expire.
+        """
         self.process.kill()
         self.close()
+        if self.holds_lease:
+            namespace, _, name = self.logged("watching")[-1]["lease"].partition("/")
+            Space(self._kube, namespace).delete("Lease", name)
         try:
             yield
         finally:

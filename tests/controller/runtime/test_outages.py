@@ -92,7 +92,9 @@ def test_two_subscriptions_that_want_one_object_do_not_both_get_it(site, git):
     assert sorted(app.status["reason"] for app in apps) == ["Applied", "NotOurs"]
 
 
-def test_watches_survive_a_restart_of_the_api_server_and_lost_events(site, git):
+def test_watches_survive_a_restart_of_the_api_server_and_lost_events(site, with_flags, git):
+    # With a lease, a long outage would end the term, and the next one begins with new watches.
+    with_flags("--no-leader-elect")
     repository = git.repository({"x/a.yaml": cm("a"), "y/b.yaml": cm("b"), "z/c.yaml": cm("c")})
     app, late, hooked = site.tenant(), site.tenant(), site.tenant()
     app.subscribe(
