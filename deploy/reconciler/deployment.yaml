@@ -5,8 +5,9 @@ metadata:
   labels:
     app.kubernetes.io/name: channel-fetcher-reconciler
 spec:
-  # There is no leader election, so two must never run at once.
-  replicas: 1
+  # One holds the Lease and works. The other stands by.
+  replicas: 2
+  # Release 09ee873 takes no lease, so its pod must have stopped before these start.
   strategy:
     type: Recreate
   selector:
@@ -19,11 +20,16 @@ spec:
     spec:
       serviceAccountName: channel-fetcher-reconciler
       enableServiceLinks: false
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: channel-fetcher-reconciler
+      # No user or group is set, because OpenShift assigns its own. Elsewhere the image's applies.
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       containers:
@@ -31,6 +37,8 @@ spec:
           image: channel-fetcher:0.1.0
           args:
             - reconcile
+            # This is the default. An image of 09ee873 refuses the flag, and so cannot run twice.
+            - --leader-elect
             - --server=http://channel-fetcher:8080
             - --admin-namespace=$(POD_NAMESPACE)
             - --state-namespace=$(POD_NAMESPACE)
@@ -60,4 +68,5 @@ spec:
         - name: token
           secret:
             secretName: channel-fetcher-token
-            defaultMode: 0440
+            # Without an fsGroup, the file belongs to root and its group.
+            defaultMode: 0444

@@ -17,12 +17,12 @@ spec:
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
-        runAsUser: 999
-        runAsGroup: 999
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: valkey
-          image: docker.io/valkey/valkey:8.1.4-alpine
+          # Valkey's own image starts as root, so it would need a runAsUser, which OpenShift refuses.
+          # This one, CentOS Stream's build, has the numeric user 1001.
+          image: quay.io/sclorg/valkey-8-c10s:c10s
           # The configuration comes on stdin, which keeps the password off the command line.
           command:
             - sh

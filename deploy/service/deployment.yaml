@@ -17,11 +17,9 @@ spec:
       enableServiceLinks: false
       # The preStop pause, FETCHER_DRAIN_SECONDS, and a margin.
       terminationGracePeriodSeconds: 40
+      # No user or group is set, because OpenShift assigns its own. Elsewhere the image's applies.
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: service
@@ -67,7 +65,8 @@ spec:
             - {name: tmp, mountPath: /tmp}
       volumes:
         - name: token
-          secret: {secretName: channel-fetcher-token, defaultMode: 0440}
+          # Without an fsGroup, the file belongs to root and its group.
+          secret: {secretName: channel-fetcher-token, defaultMode: 0444}
         - name: cache
           emptyDir: {sizeLimit: 8Gi}
         - name: tmp

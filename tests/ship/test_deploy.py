@@ -1,3 +1,4 @@
+import copy
 import json
 import re
 import shutil
@@ -12,8 +13,36 @@ DEPLOY = programs.ROOT / "deploy"
 PAGE = programs.ROOT / "docs/deployment.md"
 
 
+# What OpenShift's restricted-v2 asks of a pod, beyond Pod Security's `restricted` level. Users and
+# groups must come from a range that differs in each namespace, so a manifest can name none.
+RESTRICTED_V2 = """
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: restricted-v2}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]
+  validations:
+    - expression: >-
+        ([object.spec] + object.spec.containers + object.spec.?initContainers.orValue([])).all(part,
+          !has(part.securityContext.runAsUser) && !has(part.securityContext.fsGroup) &&
+          !has(part.securityContext.seLinuxOptions) &&
+          part.securityContext.?seccompProfile.type.orValue("RuntimeDefault") == "RuntimeDefault")
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: restricted-v2}
+spec: {policyName: restricted-v2, validationActions: [Deny]}
+"""
+
+
 def app_names(document):
     return set(re.findall(r'"app.kubernetes.io/name": "(.*?)"', json.dumps(document)))
+
+
+def as_pod(name, deployment_spec):
+    pod_spec = copy.deepcopy(deployment_spec["template"]["spec"])
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": pod_spec}
 
 
 @pytest.mark.slow
@@ -33,8 +62,20 @@ def test_an_api_server_accepts_the_manifests_and_their_pods(start, tmp_path, fol
 
     # Pod Security judges only pods, and no controller runs here to create them.
     create = ["-n", "channel-fetcher", "create", "--dry-run=server", "-f", "-"]
+    kube.kubectl("apply", "-f", "-", stdin=RESTRICTED_V2)
+    fixed_user = as_pod("fixed-user", specs["channel-fetcher"])
+    fixed_user["spec"]["securityContext"]["runAsUser"] = 65532
+    programs.eventually(
+        lambda: (
+            "restricted-v2"
+            in kube.kubectl(*create, stdin=json.dumps(fixed_user), check=False).stderr
+        )
+    )
     for name, spec in specs.items():
-        pod = spec["template"] | {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}}
+        # With no fsGroup, a Secret's files belong to root, and only "others" covers the process.
+        volumes = spec["template"]["spec"].get("volumes", [])
+        assert all(v["secret"]["defaultMode"] & 0o004 for v in volumes if "secret" in v)
+        pod = as_pod(name, spec)
         kube.kubectl(*create, stdin=json.dumps(pod))
         pod["spec"]["hostPID"] = True
         assert "restricted" in kube.kubectl(*create, stdin=json.dumps(pod), check=False).stderr
@@ -44,6 +85,38 @@ def test_an_api_server_accepts_the_manifests_and_their_pods(start, tmp_path, fol
     selecting = json.loads(kube.kubectl("-n", "channel-fetcher", "get", kinds, "-o", "json"))
     pods = [spec["template"]["metadata"]["labels"] for spec in specs.values()]
     assert app_names([item["spec"] for item in selecting["items"]]) == app_names(pods)
+
+
+@pytest.mark.slow
+def test_an_upgrade_starts_two_reconcilers_only_when_the_old_one_has_stopped(start, tmp_path):
+    kube = start(Kube, tmp_path)
+    start(kube.controllers, "deployment", "replicaset")
+    kube.kubectl("apply", "-f", DEPLOY / "service/namespace.yaml")
+    current = (DEPLOY / "reconciler/deployment.yaml").read_text()
+    old = current.replace("replicas: 2", "replicas: 1").replace("- --leader-elect", "")
+    kube.kubectl("-n", "channel-fetcher", "apply", "-f", "-", stdin=old)
+    pods = f"{kube.url}/api/v1/namespaces/channel-fetcher/pods"
+
+    def listed():
+        return kube.http.get(pods).json()["items"]
+
+    def electing():
+        return ["--leader-elect" in pod["spec"]["containers"][0]["args"] for pod in listed()]
+
+    # Once it has a node, a deleted pod stays until a kubelet has stopped it. There is none here.
+    name = programs.eventually(listed)[0]["metadata"]["name"]
+    binding = {"metadata": {"name": name}, "target": {"name": "node"}}
+    assert kube.http.post(f"{pods}/{name}/binding", json=binding).ok
+    kube.kubectl("apply", "-k", DEPLOY / "reconciler")
+    programs.eventually(lambda: all("deletionTimestamp" in pod["metadata"] for pod in listed()))
+    assert electing() == [False]
+    assert kube.http.delete(f"{pods}/{name}", params={"gracePeriodSeconds": 0}).ok
+    programs.eventually(lambda: electing() == [True, True])
+
+
+def test_the_image_has_a_numeric_user():
+    """The manifests name none, and a kubelet can check `runAsNonRoot` only against a number."""
+    assert re.search(r"^USER [1-9]\d*(:\d+)?$", (programs.ROOT / "Dockerfile").read_text(), re.M)
 
 
 def test_every_variable_is_a_setting():
