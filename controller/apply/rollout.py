@@ -48,7 +48,7 @@ class Rollout:
         self._releases = releases_in(answer.result)
         self._runner = HookRunner(applier, store, events, handover, self._digest)
         self._pruner = Pruner(applier, store, events, handover)
-        self._syncer = Syncer(applier, handover, events, options, self._digest)
+        self._syncer = Syncer(applier, handover, events, options, answer)
         self._recorded: dict[str, InventoryEntry] = {}
         self.is_new = self._digest != self._inventory.digest
         self._progress = self._inventory.progress_for(self._digest) if self.is_new else None

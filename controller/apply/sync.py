@@ -11,16 +11,19 @@ from dataclasses import dataclass, field
 
 from controller.apply import drift, volatile
 from controller.apply.applier import Applier, LiveObject, Write
+from controller.apply.autoscalers import leave_to_autoscaler
 from controller.apply.conflicts import host_insists, leave_to_rivals
 from controller.apply.foreign_fields import ForeignFields
 from controller.apply.handover import Handover
 from controller.apply.ignore_fields import IgnoreRule, ignored_paths
 from controller.errors import NotOurs, first_few
 from controller.inventory.model import InventoryEntry, LastApply
-from controller.kube.kinds import JOB, SECRET, ObjectId
+from controller.kube import fields
+from controller.kube.kinds import AUTOSCALER, JOB, SECRET, ObjectId
 from controller.kube.watches import observe, short_hash
 from controller.objects import host_of
 from controller.runtime.events import EventRecorder
+from controller.runtime.service import Answer
 from fetcher.formats.objects import OCM_GROUP, locate
 from fetcher.models import Resource
 
@@ -53,7 +56,7 @@ class _Attempt:
 
 
 class Syncer:
-    """Syncs the objects of the answer with this digest, during one reconcile pass."""
+    """Syncs the objects of one answer, during one reconcile pass."""
 
     def __init__(
         self,
@@ -61,10 +64,13 @@ class Syncer:
         handover: Handover,
         events: EventRecorder,
         options: SyncOptions,
-        digest: str,
+        answer: Answer,
     ) -> None:
         self._applier, self._handover, self._events = applier, handover, events
-        self._options, self._digest = options, digest
+        self._options, self._digest = options, answer.response.digest
+        self._autoscalers = [
+            r.manifest for r in answer.result.resources if ObjectId.parse(r.id).is_a(AUTOSCALER)
+        ]
         self._owner, self._context = applier.owner, applier.context
 
     def announce(self, resource: Resource, entry: InventoryEntry, was_rolled_out: bool) -> None:
@@ -102,6 +108,10 @@ class Syncer:
             options.fights.forget(entry.id)
         attempt = _Attempt(resource, entry, renew, record, is_repair)
         live = await self._applier.apply(resource, lambda live: self._decide(attempt, live))
+        if attempt.before and not fields.managers(attempt.before.manifest):
+            # The server did not track this object's fields. It has only now given those that exist
+            # a manager, from which `replace` can take them.
+            live = await self._applier.apply(resource, lambda live: self._decide(attempt, live))
         if live:
             await self._record(attempt, live)
         return attempt.is_written and attempt.before is None
@@ -163,7 +173,7 @@ class Syncer:
             )
             raise
         foreign.leave_to_controllers(is_new_content=not attempt.is_repair)
-        autoscaler = await foreign.leave_to_autoscaler(self._context.api)
+        autoscaler = await leave_to_autoscaler(self._context.api, foreign, self._autoscalers)
         attempt.record.autoscaler = autoscaler.id if autoscaler else None
         entry.conflicts = await leave_to_rivals(handover, foreign, resource, rivals)
         attempt.writers = {

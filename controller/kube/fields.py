@@ -53,9 +53,8 @@ def held_by_others(live: Manifest, manifest: Manifest, manager: str) -> Iterator
     """The manifest's fields that managers other than `manager` hold, also if the values agree."""
     for entry in live["metadata"].get("managedFields") or []:
         name, subresource = entry.get("manager", ""), entry.get("subresource", "")
-        if name == manager or subresource == "status":
-            continue
-        for path in filter(_is_removable, _leaves(entry.get("fieldsV1", {}))):
+        tree = {} if name == manager else entry.get("fieldsV1", {})
+        for path in filter(_is_removable, _leaves(tree)):
             if (wanted := find(manifest, path)) and (found := find(live, path)):
                 yield HeldField(name, subresource, path, *wanted, found[1])
 

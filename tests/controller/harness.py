@@ -24,7 +24,17 @@ ADMIN_NAMESPACES = [f"admin-{number}" for number in range(40)]
 """The reconciler starts with these. `Site.admin` adds more when they are used up."""
 
 _VERSIONS = {
-    "v1": ("ConfigMap", "Event", "Namespace", "Pod", "Secret", "Service", "ServiceAccount"),
+    "v1": (
+        "ConfigMap",
+        "Event",
+        "Namespace",
+        "PersistentVolume",
+        "PersistentVolumeClaim",
+        "Pod",
+        "Secret",
+        "Service",
+        "ServiceAccount",
+    ),
     "admissionregistration.k8s.io/v1": ("ValidatingWebhookConfiguration",),
     "apps/v1": ("Deployment",),
     "autoscaling/v2": ("HorizontalPodAutoscaler",),
@@ -36,8 +46,19 @@ _VERSIONS = {
     f"{OCM}/v1": ("Channel", "Subscription"),
 }
 _VERSION_OF = {kind: version for version, kinds in _VERSIONS.items() for kind in kinds}
+_HEALTHY = (
+    "Applied",
+    "Paused",
+    "TimeWindow",
+    "Stale",
+    "Secondary",
+    "PruningHeld",
+    "FieldConflict",
+    "DriftBackoff",
+)
 _UNSCOPED = (
     "Namespace",
+    "PersistentVolume",
     "CustomResourceDefinition",
     "ClusterRole",
     "ClusterRoleBinding",
@@ -70,6 +91,11 @@ def deployment(name="web", pod_annotations=None, **container):
 def job(name, **spec):
     template = {"spec": pod_spec() | {"restartPolicy": "Never"}}
     return manifest("Job", name, spec={"template": template, **spec})
+
+
+def claim(name="data", namespace=None, **spec):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}, **spec}
+    return manifest("PersistentVolumeClaim", name, namespace, spec=spec)
 
 
 def hook(item, events, weight=0, policy=None):
@@ -134,8 +160,15 @@ class Space:
             metadata = {k: v for k, v in item["metadata"].items() if k != "namespace"}
             self._call("POST", item["kind"], body=item | {"metadata": metadata})
 
-    def patch(self, kind, name, patch):
-        return self._call("PATCH", kind, name, patch, "application/merge-patch+json")
+    def patch(self, kind, name, patch, manager="tests"):
+        content_type = "application/merge-patch+json"
+        return self._call("PATCH", kind, name, patch, content_type, fieldManager=manager)
+
+    def identity(self, kind, name):
+        """The object's UID and its host, or None if it is gone or being deleted."""
+        metadata = (self.get(kind, name) or {"metadata": {"deletionTimestamp": ""}})["metadata"]
+        host = metadata.get("annotations", {}).get(HOSTING)
+        return None if "deletionTimestamp" in metadata else (metadata["uid"], host)
 
     def delete(self, kind, name):
         self._call("DELETE", kind, name, propagationPolicy="Background")
@@ -169,6 +202,21 @@ class App(Space):
         self.create(*self.objects(source, **options))
         return self
 
+    def beside(self, name):
+        """Another Subscription in the same namespace."""
+        return App(self.site, self.namespace, name)
+
+    def follow(self, repository, **at):
+        """Subscribe to the repository's folder that has this Subscription's name."""
+        return self.subscribe(repository, at={"git-path": self.name, **at})
+
+    def pause(self):
+        self.edit(labels={"subscription-pause": "true"})
+        self.expect("Paused")
+
+    def resume(self):
+        self.edit(labels={"subscription-pause": None})
+
     def objects(self, source, **options):
         request = source.request(name=self.name, **options)
         subscription, [channel] = request["subscription"], request["channels"]
@@ -190,19 +238,19 @@ class App(Space):
     def status(self):
         return (self.get("Subscription", self.name) or {}).get("status", {})
 
-    def expect(self, reason="Applied", saying=""):
+    def expect(self, reason="Applied", saying="", phase=None):
         """The status's message, once it has this reason and holds these words."""
 
         def reached():
             status = self.status
-            return status.get("reason") == reason and saying in status["message"] and status
+            has_reason = status.get("reason") == reason and phase in (None, status["phase"])
+            return has_reason and saying in status["message"] and status
 
         try:
             status = eventually(reached)
         except AssertionError:
             raise AssertionError(f"not {reason} {saying!r}: {self.status}") from None
-        healthy = reason in ("Applied", "Paused", "TimeWindow", "Stale", "Secondary")
-        assert status["phase"] == ("Subscribed" if healthy else "Failed")
+        assert status["phase"] == (phase or ("Subscribed" if reason in _HEALTHY else "Failed"))
         assert status["lastUpdateTime"]
         return status["message"]
 

@@ -173,8 +173,8 @@ def test_an_edit_to_a_delivered_subscription_is_not_applied_as_admin(site, git):
     content = {"ok/r.yaml": text(role("meant")), "not/r.yaml": text(role("unmeant"))}
     deliver(root, child, git, content, at={"git-path": "ok"})
     child.expect()
-    root.edit(labels={"subscription-pause": "true"})  # Otherwise it would undo the edits.
-    root.expect("Paused")
+    root.expect()
+    root.pause()  # Otherwise it would undo the edits.
     edits = [
         ({"annotations": {f"{OCM}/git-path": "not"}}, {"annotations": {f"{OCM}/git-path": "ok"}}),
         ({"spec": {"secondaryChannel": "a/b"}}, {"spec": {"secondaryChannel": None}}),

@@ -194,7 +194,7 @@ def test_an_object_that_was_just_applied_under_another_id_stays(applied_as, dele
         ({B: INVALID}, "Refused", 1, [C, A], [SHOP, B]),
         ({C: DENIED, A: INVALID}, "Forbidden", 2, [B], [SHOP, A, C]),
         ({C: INVALID, A: DENIED}, "Refused", 2, [B], [SHOP, A, C]),
-        ({B: ClusterUnreachable("down")}, "ClusterUnreachable", 1, [C], [SHOP, A, B, C]),
+        ({B: ClusterUnreachable("down")}, "ClusterUnreachable", 1, [C], [SHOP, A, B]),
     ],
 )
 def test_a_failure_keeps_its_entry_and_the_containers(errors, reason, lines, deleted, left):

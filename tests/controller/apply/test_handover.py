@@ -1,0 +1,287 @@
+"""Objects move between Subscriptions, and keep their UIDs.
+
+Sources are polled every 3 minutes, so the Subscription that a test refreshes sees a commit first.
+"""
+
+import pytest
+
+from tests.controller.harness import App, claim, crd, deployment, hook, job, manifest, text
+from tests.support.objects import OCM, chart, cm, under
+from tests.support.programs import eventually
+
+pytestmark = pytest.mark.slow
+
+PVC = "PersistentVolumeClaim"
+OFF = {"reconcile-rate": "off"}
+"""With this annotation a Subscription sees no commit until it is refreshed."""
+
+
+def pair(site, git, files, kind="tenant", **at):
+    """The Subscriptions `a` and `b`, on the folders of those names in one repository."""
+    repository = git.repository({"a/own.yaml": cm("of-a"), "b/own.yaml": cm("of-b"), **files})
+    space = getattr(site, kind)()
+    apps = [space.beside(name).follow(repository, **at) for name in "ab"]
+    for app in apps:
+        app.expect()
+    return repository, *apps
+
+
+def move(repository, name, source, target, content):
+    return repository.commit({f"{source}/{name}.yaml": None, f"{target}/{name}.yaml": content})
+
+
+@pytest.mark.parametrize("kind", ["tenant", "admin"])
+@pytest.mark.parametrize("first", ["a", "b"])
+def test_one_commit_moves_a_claim_whoever_sees_it_first(site, git, kind, first):
+    labelled = claim() | {"metadata": {"name": "data", "labels": {"of": "a"}}}
+    repository, a, b = pair(site, git, {"a/data.yaml": text(labelled)}, kind, **OFF)
+    uid, _ = a.identity(PVC, "data")
+    commit = move(repository, "data", "a", "b", text(claim()))
+    for app in (a, b) if first == "a" else (b, a):
+        app.refresh()
+        app.expect(saying=commit)
+        assert a.identity(PVC, "data") == (uid, b.key)
+    assert "labels" not in a.get(PVC, "data")["metadata"]
+    assert [entry["id"] for entry in a.inventory["entries"]] == [f"/ConfigMap/{a.namespace}/of-a"]
+    assert b.events("NotOurs") == []
+
+    repository.commit({"b/data.yaml": None})
+    b.refresh()
+    eventually(lambda: a.identity(PVC, "data") is None)
+
+
+@pytest.mark.parametrize(("kind", "meanwhile"), [("tenant", "NotOurs"), ("admin", "Applied")])
+def test_the_other_gets_it_first_from_another_repository(site, git, kind, meanwhile):
+    first = git.repository({"a/own.yaml": cm("of-a"), "a/data.yaml": text(claim())})
+    a = getattr(site, kind)().beside("a").follow(first)
+    a.expect()
+    uid, _ = a.identity(PVC, "data")
+    b = a.beside("b").follow(git.repository({"b/data.yaml": text(claim())}, "second"))
+    b.expect(meanwhile)
+    assert a.identity(PVC, "data") == (uid, a.key)
+    first.commit({"a/data.yaml": None})
+    a.sync()
+    b.expect()
+    assert a.identity(PVC, "data") == (uid, b.key)
+
+
+def test_two_tenants_swap_objects_in_one_commit(site, git):
+    repository, a, b = pair(site, git, {"a/x.yaml": cm("x"), "b/z.yaml": cm("z")})
+    uids = [a.identity("ConfigMap", name)[0] for name in "xz"]
+    repository.commit(
+        {"a/x.yaml": None, "b/z.yaml": None, "b/x.yaml": cm("x"), "a/z.yaml": cm("z")}
+    )
+    a.sync()
+    b.sync()
+    assert [a.identity("ConfigMap", name) for name in "xz"] == list(
+        zip(uids, [b.key, a.key], strict=True)
+    )
+
+
+def test_a_deleted_owner_passes_its_objects_to_one_that_has_always_been_paused(site, git):
+    kept = text(manifest("ConfigMap", "kept", None, {f"{OCM}/do-not-delete": "true"}))
+    repository = git.repository(
+        {
+            "a/own.yaml": cm("of-a"),
+            "a/x.yaml": cm("x"),
+            "a/kept.yaml": kept,
+            "b/own.yaml": cm("of-b"),
+        }
+    )
+    a = site.tenant().beside("a").follow(repository)
+    a.expect()
+    b = a.beside("b").subscribe(
+        repository, at={"git-path": "b"}, labels={"subscription-pause": "true"}
+    )
+    b.expect("Paused")
+    uids = [a.identity("ConfigMap", name)[0] for name in ("x", "kept")]
+    repository.commit({"b/x.yaml": cm("x", "2"), "b/kept.yaml": kept})
+    with site.reconciler.killed():
+        a.delete("Channel", "a")
+        a.unsubscribe(wait=False)
+    a.unsubscribe()
+    assert [a.identity("ConfigMap", name) for name in ("x", "kept")] == [
+        (uid, b.key) for uid in uids
+    ]
+    assert a.data == {"x": "1"}
+    b.unsubscribe()
+    assert a.data == {}
+
+
+def test_an_object_that_has_moved_back_by_the_time_of_pruning_stays(site, git):
+    files = {"a/x.yaml": cm("x")}
+    repository, a, _ = pair(site, git, files, **OFF)
+    before = a.identity("ConfigMap", "x")
+    repository.commit({"a/x.yaml": None, "b/x.yaml": cm("x"), "a/prehook/j.yaml": text(job("j"))})
+    a.refresh()
+    eventually(lambda: a.events("HookRunning"))
+    repository.commit({"b/x.yaml": None, "a/prehook/j.yaml": None, **files})
+    b = a.beside("b")
+    b.refresh()
+    commit = repository.head()
+    b.expect(saying=commit)
+    a.finish("j")
+    a.expect(saying=commit)
+    assert a.identity("ConfigMap", "x") == before
+
+
+def test_a_subscription_that_cannot_be_resolved_holds_up_what_has_data(site, git):
+    volume = {
+        "capacity": {"storage": "1Gi"},
+        "accessModes": ["ReadWriteOnce"],
+        "hostPath": {"path": "/v"},
+    }
+    held = [
+        claim(),
+        manifest("PersistentVolume", "held", spec=volume),
+        manifest("Namespace", "held"),
+        crd("Gadget"),
+    ]
+    repository, a, b = pair(site, git, {"a/held.yaml": text(*held), "a/x.yaml": cm("x")}, "admin")
+    names = [(item["kind"], item["metadata"]["name"]) for item in held]
+    repository.commit(
+        {"a/held.yaml": None, "a/x.yaml": None, "b/broken.yaml": "kind: [\napiVersion: v1\n"}
+    )
+    message = a.sync("PruningHeld")
+    assert (
+        f"Subscription {b.key} may want that, and cannot be resolved (InvalidManifest)" in message
+    )
+    assert f"{PVC} {a.namespace}/data" in message
+    assert all(a.identity(*name) for name in names)
+    assert "x" not in a.data
+
+    uid, _ = a.identity(PVC, "data")
+    a.unsubscribe(wait=False)
+    a.expect("PruningHeld", b.key, phase="Failed")
+    repository.commit({"b/broken.yaml": None, "b/data.yaml": text(claim())})
+    a.unsubscribe()
+    assert [a.identity(*name) for name in names] == [(uid, b.key), None, None, None]
+
+
+def test_a_tenant_of_another_namespace_neither_takes_nor_holds_up(site, git):
+    role = text(manifest("ClusterRole", "coveted", rules=[]))
+    files = {
+        "a/own.yaml": cm("a"),
+        "a/data.yaml": text(claim()),
+        "a/r.yaml": role,
+        "b/r.yaml": role,
+    }
+    repository = git.repository(files)
+    a = site.admin().beside("a").follow(repository)
+    a.expect()
+    tenant = site.tenant()
+    tenant.beside("b").follow(repository).expect("Forbidden")
+    tenant.beside("absent").follow(repository).expect("PathNotFound")
+    repository.commit({"a/data.yaml": None, "a/r.yaml": None})
+    a.sync()
+    assert (a.identity(PVC, "data"), a.identity("ClusterRole", "coveted")) == (None, None)
+
+
+def test_a_namespace_stays_while_another_wants_something_in_it(site, git):
+    moved = text(claim(namespace="shop"))
+    repository, a, b = pair(
+        site,
+        git,
+        {"a/ns.yaml": text(manifest("Namespace", "shop")), "a/data.yaml": moved},
+        "admin",
+        **OFF,
+    )
+    shop = App(site, "shop")
+    uid, _ = shop.identity(PVC, "data")
+    commit = repository.commit({"a/ns.yaml": None, "a/data.yaml": None, "b/data.yaml": moved})
+    a.refresh()
+    a.expect(saying=commit)
+    assert shop.identity("Namespace", "shop")
+    assert shop.identity(PVC, "data") == (uid, b.key)
+    assert b.key in a.events("LetGo")[0]
+
+
+def test_a_namespace_goes_once_the_other_has_pruned_what_is_in_it(site, git):
+    files = {"a/ns.yaml": text(manifest("Namespace", "done")), "b/x.yaml": cm("x", "1", "done")}
+    repository, a, b = pair(site, git, files, "admin", **OFF)
+    repository.commit(dict.fromkeys(files))
+    a.refresh()
+    a.expect("PruningHeld", f"{b.key} has yet to prune ConfigMap done/x")
+    b.refresh()
+    eventually(lambda: a.identity("Namespace", "done") is None)
+
+
+def children(root, repository, *names):
+    """The file in which `root` delivers a Subscription for each of these folders."""
+    found = (root.beside(name).objects(repository, at={"git-path": name}) for name in names)
+    return {"root/apps.yaml": text(*(item for objects in found for item in objects))}
+
+
+@pytest.mark.parametrize("owner", ["root", "a"])
+def test_the_commit_that_moves_an_object_also_delivers_its_new_subscription(site, git, owner):
+    root = site.admin().beside("root")
+    repository = git.repository({"a/own.yaml": cm("of-a"), f"{owner}/x.yaml": cm("x")})
+    repository.commit(children(root, repository, "a"))
+    root.follow(repository, **OFF).expect()
+    a, b = root.beside("a"), root.beside("b")
+    a.expect()
+    uid, _ = a.identity("ConfigMap", "x")
+    repository.commit(
+        {f"{owner}/x.yaml": None, "b/x.yaml": cm("x"), **children(root, repository, "a", "b")}
+    )
+    if owner == "a":
+        assert f"{b.key} will want that" in a.sync("PruningHeld")
+    root.refresh()
+    for app in (b, a, root):
+        app.expect(saying=repository.head()) if app is not a or owner == "a" else app.expect()
+    assert a.identity("ConfigMap", "x") == (uid, b.key)
+
+
+def test_apps_that_leave_together_do_not_hold_each_other_up(site, git):
+    root = site.admin().beside("root")
+    files = {f"{name}/data.yaml": text(claim(name)) for name in "ab"}
+    repository = git.repository({"root/own.yaml": cm("root"), **files})
+    repository.commit(children(root, repository, "a", "b"))
+    root.follow(repository).expect()
+    for name in "ab":
+        root.beside(name).expect()
+    repository.commit(dict.fromkeys([*files, "root/apps.yaml"]))
+    root.sync()
+    assert [root.identity(PVC, name) for name in "ab"] == [None, None]
+
+
+def test_a_delivered_subscription_changes_parents_and_keeps_cluster_admin(site, git):
+    child = App(site, site.namespace().namespace, "child")
+    leaf = git.repository({"r.yaml": text(manifest("ClusterRole", "of-child", rules=[]))}, "leaf")
+    delivered = text(*child.objects(leaf))
+    repository, a, b = pair(site, git, {"a/child.yaml": delivered}, "admin", **OFF)
+    child.expect()
+    uid, _ = child.identity("Subscription", "child")
+    commit = move(repository, "child", "a", "b", delivered)
+    a.refresh()
+    a.expect(saying=commit)
+    child.sync()
+    assert child.identity("Subscription", "child") == (uid, b.key)
+    assert all(request["clusterAdmin"] for request in child.requests)
+
+
+@pytest.mark.parametrize("first", ["a", "b"])
+def test_a_release_that_moves_is_upgraded_and_not_uninstalled(site, git, first):
+    web = deployment(pod_annotations={"rollme": "{{ randAlphaNum 8 }}"})
+    marks = (
+        hook(manifest("ConfigMap", event, data={"v": "1"}), event)
+        for event in ("pre-install", "pre-delete")
+    )
+    files = chart(template=text(web, *marks))
+    repository = git.repository(under("a/web", files) | {f"{n}/own.yaml": cm(n) for n in "ab"})
+    spec = {"packageOverrides": [{"packageName": "web", "packageAlias": "web"}]}
+    space = site.tenant()
+    a, b = (
+        space.beside(n).subscribe(repository, at={"git-path": n, **OFF}, spec=spec) for n in "ab"
+    )
+    a.expect()
+    b.expect()
+    before, installed = a.get("Deployment", "web"), a.get("ConfigMap", "pre-install")
+    commit = repository.commit(dict.fromkeys(under("a/web", files)) | under("b/web", files))
+    for app in (a, b) if first == "a" else (b, a):
+        app.refresh()
+        app.expect(saying=commit)
+    assert a.identity("Deployment", "web") == (before["metadata"]["uid"], b.key)
+    assert a.get("Deployment", "web")["spec"] == before["spec"]
+    assert a.identity("ConfigMap", "pre-install") == (installed["metadata"]["uid"], b.key)
+    assert a.get("ConfigMap", "pre-delete") is None
