@@ -320,4 +320,12 @@ REFUSED = {
         ],
         "Not found",
     ),
+    "somebody's source ranges": (
+        [
+            service(type="LoadBalancer"),
+            Edit({"spec": {"loadBalancerSourceRanges": ["192.0.2.0/24"]}}),
+            service(type="ClusterIP"),
+        ],
+        "may only be used",
+    ),
 }

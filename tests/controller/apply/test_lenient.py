@@ -12,7 +12,7 @@ from tests.controller.apply.lenient_tools import (
     allow_tenant,
     content,
 )
-from tests.controller.harness import Space, manifest, pod_spec, text
+from tests.controller.harness import Space, manifest, text
 from tests.support.objects import chart
 from tests.support.programs import eventually
 
@@ -164,11 +164,12 @@ def test_an_object_that_the_server_cannot_track_is_applied_with_a_warning(subjec
 
 
 def test_admission_keeps_the_items_that_it_put_in_an_empty_list(subject):
-    step = manifest("Pod", "it", spec=pod_spec(env=TWICE) | {"tolerations": []})
-    it = subject(step)
+    it, step = subject(), web(pod={"volumes": []}, env=TWICE)
     created = it.ours(step).manifest
-    assert created["spec"]["tolerations"]
-    assert it.ours(step).manifest["spec"] == created["spec"]
+    # What admission adds is held by nobody.
+    it.edit(cases.edit_pod(volumes=[{"name": "token"}]))
+    it.edit(Edit({"metadata": {"managedFields": entries(created)}}))
+    assert it.ours(step).manifest["spec"]["template"]["spec"]["volumes"]
 
 
 def test_an_object_without_managed_fields_keeps_what_others_added(subject):
