@@ -328,4 +328,8 @@ REFUSED = {
         ],
         "may only be used",
     ),
+    "a deadline below somebody's delay": (
+        [web(), Edit({"spec": {"minReadySeconds": 30}}), web({"progressDeadlineSeconds": 20})],
+        "must be greater",
+    ),
 }
