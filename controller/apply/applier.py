@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
-from controller.apply.ownership import Claim, Owner
+from controller.apply.ownership import Claim, Owner, field_manager_of
 from controller.apply.refusals import explain_refusal
 from controller.errors import UnknownKind
 from controller.inventory.index import Inventories
@@ -172,10 +172,10 @@ class Applier:
         """
 
         async def send(current: LiveObject) -> Manifest:
-            previous = fields.managers_of_annotation(current.manifest, HOSTING_SUBSCRIPTION)
+            previous = [field_manager_of(host_of(current.manifest))]
             patch = fields.transfer_patch(current.manifest, previous, host.field_manager)
             patch["metadata"]["annotations"] = {HOSTING_SUBSCRIPTION: str(host.subscription)}
-            return await self._api.merge(live.path, patch, host.field_manager)
+            return await self._api.merge(live.path, patch)
 
         patched = await self._while_unclaimed(live, send, sensitive)
         return LiveObject(live.target, live.kind, patched) if patched else None

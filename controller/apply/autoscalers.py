@@ -42,7 +42,8 @@ async def leave_to_autoscaler(
     is_dropped = is_ours_alone and isinstance(spec, dict) and spec.get("replicas") is None
     if not (scaled or is_dropped):
         return None
-    target, listed = foreign.live.target, []
+    target = foreign.live.target
+    listed: list[Manifest] = []
     with ignoring(403, 404):
         listed = (await api.get(AUTOSCALER.collection(target.namespace)))["items"] or []
     autoscaler = next((item for item in [*listed, *planned] if _target_of(item) == target), None)
@@ -53,7 +54,7 @@ async def leave_to_autoscaler(
     for pointer in scaled:
         foreign.leave_out(pointer)
     if is_dropped and running:
-        manifest["spec"]["replicas"] = running[0][running[1]]
+        manifest.setdefault("spec", {})["replicas"] = running[0][running[1]]
     return ObjectId(AUTOSCALER.group, AUTOSCALER.name, *key_of(autoscaler))
 
 

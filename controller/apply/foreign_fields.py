@@ -52,6 +52,8 @@ class ForeignFields:
     def leave_out(self, pointer: str) -> None:
         if (place := locate(self.manifest, pointer)) and isinstance(place[0], dict):
             del place[0][place[1]]
+            if not place[0]:  # Applying an empty map would ask for it to be empty.
+                self.leave_out(pointer.rpartition("/")[0])
 
     def leave_to_controllers(self, is_new_content: bool) -> None:
         """Take those fields out. An ignored one that the source has just gained is still set."""

@@ -55,13 +55,7 @@ class Owner:
 
     @property
     def field_manager(self) -> str:
-        """The field manager. Each Subscription has its own, as several may write to one object."""
-        name = f"{MANAGER_PREFIX}{self.subscription}"
-        if len(name) <= _MAX_MANAGER_LENGTH:
-            return name
-        return (
-            f"{name[: _MAX_MANAGER_LENGTH - 33]}:{hashlib.sha256(name.encode()).hexdigest()[:32]}"
-        )
+        return field_manager_of(str(self.subscription))
 
     def may_take(self, target: ObjectId) -> bool:
         """Whether this Subscription can take the object from another, or hold up its pruning."""
@@ -127,6 +121,14 @@ class Owner:
 
     def _has_other_host(self, live: Manifest) -> bool:
         return self.find_subscription(host_of(live)) is not None
+
+
+def field_manager_of(subscription: str) -> str:
+    """Each Subscription has a field manager of its own, as several may write to one object."""
+    name = f"{MANAGER_PREFIX}{subscription}"
+    if len(name) <= _MAX_MANAGER_LENGTH:
+        return name
+    return f"{name[: _MAX_MANAGER_LENGTH - 33]}:{hashlib.sha256(name.encode()).hexdigest()[:32]}"
 
 
 def _in_release(live: Manifest, resource: Resource) -> bool:

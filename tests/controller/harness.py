@@ -184,7 +184,10 @@ class Space:
         found = eventually(lambda: (j := self.get("Job", name)) and not j["status"] and j)
         now = found["metadata"]["creationTimestamp"]
         steps = ("SuccessCriteriaMet", "Complete") if succeeded else ("FailureTarget", "Failed")
-        status = {"startTime": now, "conditions": [{"type": s, "status": "True"} for s in steps]}
+        status = {
+            "startTime": now,
+            "conditions": [{"type": s, "status": "True", "lastTransitionTime": now} for s in steps],
+        }
         status |= {"completionTime": now} if succeeded else {}
         return self.patch("Job", f"{name}/status", {"status": status})
 
