@@ -55,8 +55,9 @@ class LeaseRecord:
     async def changes(self) -> AsyncGenerator[None]:
         """Watch the Lease, and yield each time that `claim` has been brought up to date."""
         collection, selector = LEASE.collection(self._namespace), f"metadata.name={self._name}"
-        # With no resourceVersion, a watch begins with the present state.
-        async with aclosing(self._api.watch(collection, "", fieldSelector=selector)) as events:
+        # A watch from "0" begins with whatever state the API server has in its cache.
+        version = self._manifest["metadata"]["resourceVersion"] if self._manifest else "0"
+        async with aclosing(self._api.watch(collection, version, fieldSelector=selector)) as events:
             async for event in events:
                 if event["object"]["metadata"].get("name") == self._name:
                     self._note(None if event["type"] == "DELETED" else event["object"])

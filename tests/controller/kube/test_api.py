@@ -32,7 +32,7 @@ def space(kube):
 
 
 async def first_event(api):
-    events = api.watch(COLLECTION, "")
+    events = api.watch(COLLECTION, "0")
     try:
         return await anext(events)
     finally:
