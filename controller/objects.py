@@ -8,6 +8,8 @@ from fetcher.models import Manifest
 FINALIZER = f"{OCM_GROUP}/channel-fetcher"
 IGNORE_FIELDS = f"{OCM_GROUP}/ignore-fields"
 MANUAL_REFRESH = f"{OCM_GROUP}/manual-refresh-time"
+WANTED_AGAIN = f"{OCM_GROUP}/wanted-again"
+"""Set on an object that came back into the source while it was about to be deleted."""
 DELETE_RESOURCES = "subscription-delete-resources"
 """A label. With the value `false`, deleting the Subscription leaves its objects in place."""
 

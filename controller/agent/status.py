@@ -8,8 +8,10 @@ from typing import NamedTuple
 import structlog
 
 from controller.errors import ReconcileError
+from controller.inventory.model import Inventory
 from controller.kube.api import Api, ApiError, ignoring
 from controller.kube.kinds import SUBSCRIPTION
+from controller.kube.watches import short_hash
 from controller.objects import SubscriptionObject, is_later
 from controller.runtime.events import EventRecorder, best_effort, timestamp
 from controller.runtime.service import Answer
@@ -35,7 +37,7 @@ class StatusReporter:
         self._api, self._subscription, self._events = api, subscription, events
         self._status: dict[str, str | None] = {}
         self._version = ""
-        self._warned: set[tuple[str, str]] = set()
+        self._warned: set[str] | None = None
         self.observe(subscription)
 
     def observe(self, subscription: SubscriptionObject) -> None:
@@ -72,14 +74,19 @@ class StatusReporter:
     async def failed(self, error: Exception) -> None:
         await self._report("Failed", *reason_and_message(error))
 
-    async def warn(self, answer: Answer, own: Sequence[str]) -> None:
-        """Record an Event for each new warning, be it the service's or the reconciler's `own`."""
+    async def warn(self, answer: Answer, own: Sequence[str], inventory: Inventory) -> None:
+        """Record an Event for each new warning, be it the service's or the reconciler's `own`.
+
+        The inventory notes them, so that a restart repeats none. The caller saves it.
+        """
         warnings = [(w.code, w.message) for w in answer.response.warnings[:_MAX_WARNINGS]]
         warnings += [("SettingIgnored", message) for message in own[:_MAX_WARNINGS]]
-        for code, message in warnings:
-            if (code, message) not in self._warned:
+        known = set(inventory.warnings) if self._warned is None else self._warned
+        hashed = {short_hash(warning): warning for warning in warnings}
+        for key, (code, message) in hashed.items():
+            if key not in known:
                 await self._events.record(code, message, warning=True)
-        self._warned = set(warnings)
+        self._warned, inventory.warnings = set(hashed), sorted(hashed)
 
     async def not_local(self) -> None:
         """Say why the Subscription is ignored. The Event's fixed name keeps it from repeating."""

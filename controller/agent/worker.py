@@ -89,6 +89,7 @@ class Worker:
         self._outcome = _Outcome()
         self._last_manual_refresh: str | None = None
         self._repair_max_age: float | None = None
+        self._in_flight: set[str] | None = None
 
     def update(self, subscription: SubscriptionObject) -> None:
         """Take a new version of the Subscription, and start a pass if the change calls for one."""
@@ -154,14 +155,14 @@ class Worker:
         is_refresh = refresh != self._last_manual_refresh
         if is_refresh:
             self.desired.requests.forget()
-        store = await self._inventories.open(str(subscription), reread=is_refresh or has_failed)
+        store = await self._open_store(reread=is_refresh or has_failed)
         rules = read_rules(subscription)
         owner = outcome.owner = self._roster.owner(subscription)
         applier = Applier(self._apply_context, owner, self._deleted)
         resolving = self.desired.resolve(applier, store.inventory, self._max_age(is_refresh))
         answer = outcome.answer = await interruptible(self._woken, resolving)
         self._last_manual_refresh = refresh
-        await self._status.warn(answer, unused_rules(rules, answer.result))
+        await self._status.warn(answer, unused_rules(rules, answer.result), store.inventory)
         if answer.response.schedule.blocked:
             await self._status.blocked(answer)
             return
@@ -183,20 +184,25 @@ class Worker:
     async def _finalize(self, subscription: SubscriptionObject, tasks: asyncio.TaskGroup) -> None:
         if FINALIZER not in subscription.finalizers:
             return
-        store = await self._inventories.open(str(subscription), reread=True)
+        store = await self._open_store(reread=True)
         if not subscription.keeps_resources:
             applier = Applier(self._apply_context, self._roster.owner(subscription), self._woken)
-            unconfirmed = {e.id for e in store.inventory.entries if not (e.applied or e.hook)}
             # A push just before the deletion may have moved objects, so peers are resolved anew.
             handover = self._handover(applier, store, datetime.now(UTC))
             if holds := await uninstall(applier, store, self._events, handover):
                 self._outcome.holds = holds
                 raise PruningHeld(describe_holds(holds))
-            late = unconfirmed.intersection(store.inventory.tombstones)
-            tasks.create_task(tombstones.sweep(applier, late))
+            if self._in_flight and (late := self._in_flight & store.inventory.tombstones.keys()):
+                tasks.create_task(tombstones.sweep(applier, late))
         await store.delete()
         await set_finalizer(self._api, subscription, present=False)
         log.info("Finalized", subscription=str(subscription))
+
+    async def _open_store(self, reread: bool) -> InventoryStore:
+        store = await self._inventories.open(str(self.subscription), reread)
+        if self._in_flight is None:
+            self._in_flight = tombstones.in_flight(store.inventory)
+        return store
 
     def _handover(self, applier: Applier, store: InventoryStore, moment: datetime) -> Handover:
         return Handover(applier, store, self._events, self._roster, moment)

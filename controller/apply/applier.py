@@ -23,7 +23,7 @@ from controller.kube.discovery import Discovery
 from controller.kube.kinds import CRD, NAMESPACE, Kind, ObjectId
 from controller.kube.lenient import Applied, apply_leniently
 from controller.kube.watches import Watches
-from controller.objects import annotations_of, host_of
+from controller.objects import WANTED_AGAIN, annotations_of, host_of
 from controller.runtime.waiting import interruptible, poll, retry_on_conflict, time_limit
 from fetcher.formats.objects import HOSTING_SUBSCRIPTION, is_marked_to_keep
 from fetcher.models import Manifest, Resource
@@ -276,5 +276,7 @@ class Applier:
             raise explain_refusal(error, target, self._api.user, sensitive) from None
 
 
-def _standing(live: Manifest) -> tuple[str, str, bool]:
-    return live["metadata"].get("uid", ""), host_of(live), is_marked_to_keep(annotations_of(live))
+def _standing(live: Manifest) -> tuple[object, ...]:
+    """What decides whether an object may be deleted or handed over."""
+    marks, uid = annotations_of(live), live["metadata"].get("uid")
+    return uid, host_of(live), is_marked_to_keep(marks), marks.get(WANTED_AGAIN)

@@ -46,25 +46,23 @@ async def leave_to_rivals(
     """Leave out the fields that rivals hold with other values. Return the entry's `conflicts`."""
     differing: dict[str, list[HeldField]] = {}
     for field in foreign.held:
-        # An empty map or list may be held without its content, which others are free to fill.
-        if field.wanted != field.live and field.live not in ({}, []):
+        if field.wanted != field.live or field.live is None:
             differing.setdefault(field.manager, []).append(field)
     conflicts: dict[str, list[str]] = {}
     for rival in (rival for rival in rivals if rival.field_manager in differing):
         peer = await handover.resolve(rival)
         wanted = peer.wanted.get(resource.id)
         manifest = to_apply(wanted, None, renew=True) if wanted else {}
-        is_stalled = bool(peer.problem or (peer.answer and peer.answer.response.schedule.blocked))
         for field in differing[rival.field_manager]:
-            theirs = fields.find(manifest, field.path)
-            if foreign.is_foreign(field.pointer):
-                continue
-            if not peer.problem and (theirs is None or theirs[1] in (None, {}, [])):
+            found = fields.find(manifest, field.path)
+            theirs = found[1] if found else field.live if peer.problem else None
+            agrees = found is not None and theirs == field.wanted
+            # An empty map is held without its content, which others are free to fill.
+            if foreign.is_foreign(field.pointer) or (theirs in (None, {}, []) and not agrees):
                 continue
             foreign.leave_out(field.pointer)
             disputed = conflicts.setdefault(peer.name, [])
-            agrees = theirs is not None and theirs[1] == field.wanted
-            if (is_stalled or not agrees) and field.pointer != _OPTION_POINTER:
+            if not agrees and field.pointer != _OPTION_POINTER:
                 disputed.append(field.pointer)
     return {name: shown_paths(found, resource.sensitive) for name, found in conflicts.items()}
 

@@ -21,13 +21,11 @@ from controller.inventory.model import InventoryEntry, LastApply
 from controller.kube import fields
 from controller.kube.kinds import AUTOSCALER, JOB, SECRET, ObjectId
 from controller.kube.watches import observe, short_hash
-from controller.objects import host_of
+from controller.objects import WANTED_AGAIN, host_of
 from controller.runtime.events import EventRecorder
 from controller.runtime.service import Answer
-from fetcher.formats.objects import OCM_GROUP, locate
+from fetcher.formats.objects import locate
 from fetcher.models import Resource
-
-_WANTED_AGAIN = f"{OCM_GROUP}/wanted-again"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,7 +144,7 @@ class Syncer:
         if attempt.entry.deleting:
             # A leader that has been replaced may still have a delete in flight. Changing the
             # resourceVersion voids it, which applying an unchanged manifest would not do.
-            mark = {"metadata": {"annotations": {_WANTED_AGAIN: secrets.token_hex(4)}}}
+            mark = {"metadata": {"annotations": {WANTED_AGAIN: secrets.token_hex(4)}}}
             live = await self._applier.patch(live, mark, resource.sensitive)
         if last and last.hosted and last.uid == live.uid and not host_of(live.manifest):
             # The hosting annotation has drifted away, as it does in a `kubectl replace`.

@@ -32,6 +32,11 @@ def bury(inventory: Inventory, id: str) -> None:
     inventory.tombstones[id] = datetime.now(UTC).replace(microsecond=0)
 
 
+def in_flight(inventory: Inventory) -> set[str]:
+    """The objects that the previous leader may still be creating, by the inventory that it left."""
+    return {e.id for e in inventory.entries if not e.applied} if inventory.progress else set()
+
+
 def has_reappeared(watches: Watches, id: str, manager: str) -> bool:
     """Whether the watch shows a live object in which the manager has fields."""
     observation = watches.get(ObjectId.parse(id))

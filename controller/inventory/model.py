@@ -122,6 +122,8 @@ class Inventory(Rendered):
     """The objects, in the order in which they are applied."""
     sources: list[str] = Field(default_factory=list)
     """The URLs of the Channels that the objects came from, as `repository_key` gives them."""
+    warnings: list[str] = Field(default_factory=list)
+    """A hash of each warning about the answer that an Event has reported."""
     tombstones: dict[str, AwareDatetime] = Field(default_factory=dict)
     """The ids of recently pruned objects, each with the time when it was pruned."""
 

@@ -33,6 +33,7 @@ class HeldField(NamedTuple):
     """A JSON pointer into the manifest."""
     wanted: Any
     live: Any
+    """None if the field is held but not stored, as happens to `false` and to an empty map."""
 
 
 def managers(live: Manifest) -> set[str]:
@@ -55,8 +56,9 @@ def held_by_others(live: Manifest, manifest: Manifest, manager: str) -> Iterator
         name, subresource = entry.get("manager", ""), entry.get("subresource", "")
         tree = {} if name == manager else entry.get("fieldsV1", {})
         for path in filter(_is_removable, _leaves(tree)):
-            if (wanted := find(manifest, path)) and (found := find(live, path)):
-                yield HeldField(name, subresource, path, *wanted, found[1])
+            if wanted := find(manifest, path):
+                found = find(live, path)
+                yield HeldField(name, subresource, path, *wanted, found and found[1])
 
 
 def find(document: Any, path: FieldPath) -> tuple[str, Any] | None:

@@ -52,7 +52,9 @@ def test_the_other_gets_its_way_when_the_holder_goes(site, git):
 
 def test_equal_manifests_are_no_conflict_though_the_server_rewrites_them(site, git):
     def web(cpu):
-        return text(deployment(resources={"limits": {"cpu": cpu}}))
+        item = deployment(resources={"limits": {"cpu": cpu}}, stdin=False)
+        item["spec"]["template"]["metadata"]["creationTimestamp"] = None
+        return text(item)
 
     def limit():
         return a.get("Deployment", "web")["spec"]["template"]["spec"]["containers"][0]["resources"]
