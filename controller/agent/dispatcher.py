@@ -1,8 +1,10 @@
 """The agent's entry point: keeps one worker for each Subscription, and routes changes to it."""
 
 import asyncio
+from functools import partial
 
 from controller.agent.options import AgentOptions
+from controller.agent.request import Reference
 from controller.agent.roster import Roster
 from controller.agent.worker import Worker
 from controller.apply.applier import ApplyContext
@@ -34,13 +36,15 @@ class Dispatcher:
         )
         self._roster = Roster(options, context, self._apply_context)
         self._workers: dict[Key, tuple[Worker, asyncio.Task[None]]] = {}
+        self._readers: dict[Reference, set[Worker]] = {}
+        """The workers that have read each Channel, Secret or ConfigMap."""
         tasks.create_task(self._inventories.run())
 
     def on_change(self, kind: Kind, key: Key, version: str) -> None:
         if kind is SUBSCRIPTION:
             self._sync_worker(key)
             return
-        for worker, _ in self._workers.values():
+        for worker in self._readers.get((kind, key), ()):
             if worker.desired.requests.note_change((kind, key), version):
                 worker.wake()
 
@@ -56,13 +60,21 @@ class Dispatcher:
                 worker.update(subscription)
                 return
             task.cancel()
+            for reference, readers in list(self._readers.items()):
+                readers.discard(worker)
+                if not readers:
+                    del self._readers[reference]
             del self._workers[key], self._roster.desired[name]
         if subscription:
             worker = Worker(
                 self._options, self._context, self._apply_context, self._roster, subscription
             )
+            worker.desired.requests.on_read = partial(self._add_reader, worker)
             self._roster.desired[name] = worker.desired
             self._workers[key] = worker, self._tasks.create_task(worker.run(self._tasks))
+
+    def _add_reader(self, worker: Worker, reference: Reference) -> None:
+        self._readers.setdefault(reference, set()).add(worker)
 
     def _on_object(self, target: ObjectId) -> None:
         for name in self._inventories.mentioning(target.id):

@@ -1,7 +1,7 @@
 """Builds the request to the service, from a Subscription and the objects that it names."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from controller.agent.options import AgentOptions
@@ -21,6 +21,8 @@ class RequestBuilder:
 
     def __init__(self, options: AgentOptions, context: ControllerContext) -> None:
         self._options, self._context = options, context
+        self.on_read: Callable[[Reference], None] = lambda reference: None
+        """Called before an object is read. Its changes must be passed on from then on."""
         # The resourceVersion of each object, or "" if it does not exist. It is None while the
         # object is being read, so that any change during the read counts as new.
         self._versions: dict[Reference, str | None] = {}
@@ -42,6 +44,7 @@ class RequestBuilder:
     def fork(self, given: Mapping[Reference, Manifest]) -> "RequestBuilder":
         """An independent builder, which takes the `given` objects in place of the cluster's."""
         fork = copy.copy(self)
+        fork.on_read = lambda reference: None
         fork._versions, fork._cache = dict(self._versions), {**self._cache, **given}
         return fork
 
@@ -92,6 +95,7 @@ class RequestBuilder:
     async def _find(self, kind: Kind, key: Key) -> Manifest | None:
         if (kind, key) in self._cache:
             return self._cache[kind, key]
+        self.on_read((kind, key))
         self._versions[kind, key], changes = None, self._changes
         # The informer may not yet have seen a Channel that was created with its Subscription.
         cached = self._context.channels.objects.get(key) if kind is CHANNEL else None

@@ -9,7 +9,7 @@ changed. That also voids the late request of a leader that has been replaced.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
@@ -121,6 +121,12 @@ class Applier:
             return applied.manifest
 
         async def persist() -> Manifest | None:
+            watches = self.context.watches
+            is_absent = watches.is_current(target) and not watches.exists(target)
+            if is_absent and (write := await decide(None)):
+                with suppress(ApiError):
+                    created, self.warnings[resource.id] = await self._create_if_absent(path, write)
+                    return created
             with ignoring(409):
                 return await retry_on_conflict(attempt)
             # The object changes faster than it can be read and written back.
@@ -236,6 +242,15 @@ class Applier:
                 metadata[name] = live["metadata"][name]
         manifest = write.manifest | {"metadata": metadata}
         return await apply_leniently(self._api, path, manifest, manager, live)
+
+    async def _create_if_absent(self, path: str, write: Write) -> Applied:
+        """Create an object without reading it first. If the watch lagged, this fails with 409.
+
+        The server ignores the resourceVersion if it creates, and no existing object has this one.
+        """
+        metadata = write.manifest["metadata"] | {"resourceVersion": "1"}
+        manifest = write.manifest | {"metadata": metadata}
+        return await apply_leniently(self._api, path, manifest, self.owner.field_manager, None)
 
     async def _create(self, path: str, manifest: Manifest, namespace: str) -> Applied:
         """Apply a new object, and create its namespace if that is missing."""

@@ -5,7 +5,8 @@ import pytest
 from tests.controller.harness import App, deployment, manifest, text
 from tests.servers.audit import NOT_OBJECTS, WRITES, AuditLog
 from tests.servers.kube import Kube
-from tests.support.objects import basic, chart, cm
+from tests.servers.kube_proxy import KubeProxy
+from tests.support.objects import basic, chart, cm, config_map
 from tests.support.programs import eventually
 
 pytestmark = pytest.mark.slow
@@ -49,7 +50,9 @@ def test_a_restart_writes_nothing_and_a_pass_at_rest_reads_nothing(site, with_fl
         app.expect()
 
     with site.reconciler.killed("--poll-seconds", "1"):
-        assert ("patch", "deployments") in audit.take()
+        requests = audit.take()
+        assert ("patch", "configmaps") in requests
+        assert ("get", "configmaps") not in requests
     await_passes(apps, 1)
     requests = audit.take()
     assert {resource for verb, resource in requests if verb in WRITES} == NOT_OBJECTS
@@ -62,3 +65,19 @@ def test_a_restart_writes_nothing_and_a_pass_at_rest_reads_nothing(site, with_fl
         "leases",
         "discovery",
     }
+
+
+def test_an_object_that_the_watch_has_not_shown_yet_is_not_overwritten(site, start, tmp_path, git):
+    proxy, app = start(KubeProxy, site.kube), site.tenant()
+
+    def create_first(call):
+        if call.method == "PATCH" and call.path.endswith("/configmaps/a") and not app.data:
+            app.create(config_map("a", {"v": "theirs"}))
+
+    proxy.intercept = create_first
+    with (
+        site.reconciler.killed(),
+        site.reconciler.another(tmp_path / "log", "--no-leader-elect", via=proxy.url),
+    ):
+        app.subscribe(git.repository({"a.yaml": cm("a")})).expect("NotOurs")
+    assert app.data == {"a": "theirs"}
