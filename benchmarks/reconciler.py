@@ -68,14 +68,15 @@ def time_reconciler(app: Any, repository: Any, names: list[str]) -> float:
     return seconds
 
 
-def await_subscribed(kube: Any, namespace: str, waiting: set[str]) -> None:
+def await_subscribed(kube: Any, namespace: str, waiting: set[str], revision: str = "") -> None:
     """Watch until all are Subscribed. Polling would take CPU from what is being measured."""
     url = f"{kube.url}/apis/{OCM}/v1/namespaces/{namespace}/subscriptions"
     params = {"watch": 1, "timeoutSeconds": _WATCH_SECONDS}
     with kube.http.get(url, params=params, stream=True) as events:
         for line in events.iter_lines():
             subscription = json.loads(line)["object"]
-            if subscription.get("status", {}).get("phase") == "Subscribed":
+            status = subscription.get("status", {})
+            if status.get("phase") == "Subscribed" and revision in status["message"]:
                 waiting.discard(subscription["metadata"]["name"])
             if not waiting:
                 return
@@ -100,6 +101,19 @@ def time_drift(app: Any, name: str) -> float:
     return time.monotonic() - started
 
 
+def time_pruning(app: Any, repository: Any, service: Any, names: list[str]) -> float:
+    """Return the seconds from a webhook until every app has lost its ConfigMap."""
+    files = {f"{name}/app.yaml": harness.text(*objects_of(name)[1:]) for name in names}
+    commit, started = repository.commit(files), time.monotonic()
+    headers = {"X-Gitlab-Event": "Push Hook", "X-Gitlab-Token": "bench"}
+    push = {"object_kind": "push", "project": {"git_http_url": repository.url}}
+    service.call("POST", "/v1/webhook", headers, json=push).raise_for_status()
+    await_subscribed(app.kube, app.namespace, set(names), commit)
+    if app.data:
+        raise SystemExit("not every ConfigMap was pruned")
+    return time.monotonic() - started
+
+
 def summary(requests: list[tuple[str, str]]) -> str:
     counts = Counter(" ".join(request) for request in requests).most_common(4)
     return ", ".join(f"{count} {request}" for request, count in counts)
@@ -113,7 +127,9 @@ def measure(folder: Path, names: list[str]) -> None:
         harness.install_crds(kube)
         files = {f"{name}/app.yaml": harness.text(*objects_of(name)) for name in names}
         repository = stack.enter_context(GitServer()).repository(files)
-        service = stack.enter_context(Service(folder / "service", token="bench"))
+        service = stack.enter_context(
+            Service(folder / "service", token="bench", webhook_secret="bench")
+        )
         site = harness.Site(kube, service, None, None)
         time_kubectl(site, names[:1])  # The API server's first apply of a kind is slow.
         kubectl = time_kubectl(site, names)
@@ -146,6 +162,10 @@ def measure(folder: Path, names: list[str]) -> None:
 
         drift = max(time_drift(app, name) for name in names[:5])
         print(target("s to undo drift, the slowest of 5", drift, "within 5", drift <= 5))
+
+        idle = cpu_seconds(reconciler.process.pid)
+        seconds = time_pruning(app, repository, service, names)
+        print(f"one commit that prunes an object of each: {seconds:.1f} s, {usage(idle)}")
 
         standby.close()
         with reconciler.killed():

@@ -53,7 +53,7 @@ class DesiredState:
         self._remember(_peer(owner, answer), changes)
         return answer
 
-    def known(self, owner: Owner, not_before: datetime) -> Peer | None:
+    def _known(self, owner: Owner, not_before: datetime) -> Peer | None:
         """The latest outcome, if it is an answer that is new enough."""
         peer = self.latest
         if (
@@ -72,7 +72,7 @@ class DesiredState:
         changes = self._changes
         try:
             async with time_limit(_PEER_SECONDS, "no answer"), self._asking:
-                if peer := self.known(owner, not_before):
+                if peer := self._known(owner, not_before):
                     return peer
                 answer = await self._ask(owner, not_before, given or {})
         except Exception as error:

@@ -6,6 +6,7 @@ from functools import partial
 from controller.agent.options import AgentOptions
 from controller.agent.request import Reference
 from controller.agent.roster import Roster
+from controller.agent.survey import Surveyor
 from controller.agent.worker import Worker
 from controller.apply.applier import ApplyContext
 from controller.inventory.index import Inventories
@@ -35,6 +36,7 @@ class Dispatcher:
             options.timeout_seconds,
         )
         self._roster = Roster(options, context, self._apply_context)
+        self._surveyor = Surveyor(options, context, self._roster)
         self._workers: dict[Key, tuple[Worker, asyncio.Task[None]]] = {}
         self._readers: dict[Reference, set[Worker]] = {}
         """The workers that have read each Channel, Secret or ConfigMap."""
@@ -60,6 +62,7 @@ class Dispatcher:
                 worker.update(subscription)
                 return
             task.cancel()
+            self._roster.changes += 1
             for reference, readers in list(self._readers.items()):
                 readers.discard(worker)
                 if not readers:
@@ -67,10 +70,16 @@ class Dispatcher:
             del self._workers[key], self._roster.desired[name]
         if subscription:
             worker = Worker(
-                self._options, self._context, self._apply_context, self._roster, subscription
+                self._options,
+                self._context,
+                self._apply_context,
+                self._roster,
+                self._surveyor,
+                subscription,
             )
             worker.desired.requests.on_read = partial(self._add_reader, worker)
             self._roster.desired[name] = worker.desired
+            self._roster.changes += 1
             self._workers[key] = worker, self._tasks.create_task(worker.run(self._tasks))
 
     def _add_reader(self, worker: Worker, reference: Reference) -> None:

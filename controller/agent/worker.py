@@ -33,6 +33,7 @@ from controller.apply.finalizer import set_finalizer
 from controller.apply.handover import Handover
 from controller.apply.ignore_fields import read_rules, unused_rules
 from controller.apply.ownership import Owner
+from controller.apply.peers import Peers
 from controller.apply.prune import Hold, describe_holds
 from controller.apply.releases import update_records
 from controller.apply.rollout import Rollout
@@ -73,6 +74,7 @@ class Worker:
         context: ControllerContext,
         apply_context: ApplyContext,
         roster: Roster,
+        peers: Peers,
         subscription: SubscriptionObject,
     ) -> None:
         self.subscription, self.desired = (
@@ -80,6 +82,7 @@ class Worker:
             DesiredState(options, context, apply_context),
         )
         self._options, self._apply_context, self._roster = options, apply_context, roster
+        self._peers = peers
         self._api, self._inventories = context.api, apply_context.inventories
         self._events = EventRecorder(context.api, subscription)
         self._status = StatusReporter(context.api, subscription, self._events)
@@ -103,6 +106,7 @@ class Worker:
     def wake(self) -> None:
         """Start the next pass as soon as possible, and reset the backoff."""
         self.desired.invalidate()
+        self._roster.changes += 1
         self._pacing.reset()
         self._woken.set()
 
@@ -205,7 +209,7 @@ class Worker:
         return store
 
     def _handover(self, applier: Applier, store: InventoryStore, moment: datetime) -> Handover:
-        return Handover(applier, store, self._events, self._roster, moment)
+        return Handover(applier, store, self._events, self._peers, moment)
 
     def _max_age(self, is_refresh: bool) -> float | None:
         """How old a look-up this pass accepts, or None for the service's default."""

@@ -68,6 +68,7 @@ class Handover:
             release
             for peer in (await self.survey(targets.values()) if targets else [])
             if peer.answer and peer.name != str(self._owner.subscription)
+            if peer.is_pending or self._peers.find(peer.name)
             for release in releases_in(peer.answer.result) & targets.keys()
             if peer.owner.may_take(targets[release])
         }

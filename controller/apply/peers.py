@@ -22,7 +22,7 @@ class Peer:
     is_pending: bool = False
     """Another Subscription's source has it in this form, but the cluster does not yet."""
 
-    @property
+    @cached_property
     def name(self) -> str:
         return str(self.owner.subscription)
 

@@ -285,3 +285,18 @@ def test_a_release_that_moves_is_upgraded_and_not_uninstalled(site, git, first):
     assert a.get("Deployment", "web")["spec"] == before["spec"]
     assert a.identity("ConfigMap", "pre-install") == (installed["metadata"]["uid"], b.key)
     assert a.get("ConfigMap", "pre-delete") is None
+
+
+def test_an_edit_to_a_delivered_subscription_holds_up_no_other_repository(site, git):
+    root, child = site.admin(), App(site, site.namespace().namespace, "child")
+    leaf = git.repository({"a.yaml": cm("leaf")}, "leaf")
+    root.subscribe(git.repository({"child.yaml": text(*child.objects(leaf))}, "root"))
+    repository = git.repository({"own.yaml": cm("own"), "data.yaml": text(claim())})
+    app = site.admin().subscribe(repository)
+    for each in (app, child):
+        each.expect()
+    child.edit({"secondaryChannel": app.key})
+    child.expect("EditedAfterDelivery")
+    repository.commit({"data.yaml": None})
+    app.sync()
+    assert app.identity(PVC, "data") is None

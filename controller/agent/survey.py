@@ -1,0 +1,188 @@
+"""Resolves the Subscriptions on one URL, before one of them prunes.
+
+One commit may have moved an object to any of them. Two things can hide such a move.
+
+The Subscription that gets the object may itself be delivered by the same commit. So the survey also
+resolves the Subscriptions in its answers, wherever the cluster lacks them in that form.
+
+A push may also land in the middle of the survey, and move an object from a Subscription that is
+asked later to one that was asked earlier. So unless all answers have one revision, the survey is
+repeated, until two rounds agree.
+
+A commit to a shared base can make every Subscription of a large repository prune at once. They are
+therefore resolved in groups, the admins and the tenants of each namespace, and one round over a
+group serves all who ask for it at about the same time.
+"""
+
+import asyncio
+import time
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import NamedTuple
+
+from cachetools import TTLCache
+
+from controller.agent.options import AgentOptions
+from controller.agent.request import Reference
+from controller.agent.roster import Roster
+from controller.apply.ownership import Owner
+from controller.apply.peers import Peer
+from controller.apply.volatile import to_apply
+from controller.inventory.model import delivery_fingerprint
+from controller.kube.kinds import CHANNEL, CONFIG_MAP, SECRET, SUBSCRIPTION, ObjectId
+from controller.objects import SubscriptionObject
+from controller.runtime.context import ControllerContext
+from fetcher.formats.objects import locate
+from fetcher.models import Manifest, SourceInfo
+
+_MAX_ROUNDS = 4
+_CONCURRENT_PEERS = 16
+_MAX_PENDING = 1000
+_GROUP_SECONDS = 60
+_MAX_GROUPS = 10_000
+_DELIVERED = f"{SUBSCRIPTION.group}/{SUBSCRIPTION.name}/"
+
+
+class _Round(NamedTuple):
+    peers: list[Peer]
+    not_before: datetime
+    changes: int
+    """The roster's count when the round began."""
+    ended_at: float
+
+    def serves(self, changes: int, not_before: datetime, asked_at: float) -> bool:
+        # A failure is shared only with those who waited for it, so that a retry asks again.
+        is_usable = self.ended_at >= asked_at or not any(peer.problem for peer in self.peers)
+        return is_usable and self.changes == changes and self.not_before >= not_before
+
+
+@dataclass
+class _Group:
+    """The Subscriptions on some URLs: the tenants of a namespace, or without one, the admins."""
+
+    urls: frozenset[str]
+    namespace: str | None
+    not_before: datetime
+    """The latest time that anybody has asked for."""
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    latest: _Round | None = None
+
+    def includes(self, owner: Owner, sources: set[str]) -> bool:
+        # If the pruner's Channel is gone and its URL was never recorded, any may share it.
+        is_near = not self.urls or not self.urls.isdisjoint(sources)
+        namespace = None if owner.cluster_admin else owner.subscription.namespace
+        return is_near and namespace == self.namespace
+
+
+class Surveyor:
+    """Implements `Peers` for the workers."""
+
+    def __init__(self, options: AgentOptions, context: ControllerContext, roster: Roster) -> None:
+        self._options, self._context, self._roster = options, context, roster
+        self._groups: TTLCache[tuple[frozenset[str], str | None], _Group] = TTLCache(
+            _MAX_GROUPS, _GROUP_SECONDS
+        )
+
+    def find(self, name: str) -> Owner | None:
+        return self._roster.find(name)
+
+    async def resolve(self, owner: Owner, not_before: datetime) -> Peer:
+        return await self._roster.resolve(owner, not_before)
+
+    async def survey(
+        self, asker: Owner, namespaces: Collection[str], not_before: datetime
+    ) -> list[Peer]:
+        urls = frozenset(self._roster.all_sources(asker.subscription))
+
+        async def ask(moment: datetime) -> list[Peer]:
+            groups = [None, *sorted(filter(None, {*namespaces, asker.subscription.namespace}))]
+            return [peer for group in groups for peer in await self._shared(urls, group, moment)]
+
+        peers = latest = await ask(not_before)
+        for _ in range(_MAX_ROUNDS - 1):
+            sources = _sources(latest).values()
+            if len({source.revision for source in sources}) <= 1:
+                break
+            earlier, latest = latest, await ask(max(source.observed_at for source in sources))
+            if _revisions(latest) == _revisions(earlier):
+                break
+            peers = latest + peers
+        else:
+            latest = peers  # The source never holds still, so what any round found is spared.
+        names = {peer.name for peer in latest}
+        # What the others last wanted counts too, since knowing that costs no request.
+        others = (state.latest for name, state in self._roster.desired.items() if name not in names)
+        return latest + [replace(p, problem="") if p.problem else p for p in others if p]
+
+    async def _shared(
+        self, urls: frozenset[str], namespace: str | None, not_before: datetime
+    ) -> list[Peer]:
+        """A round over one group, which may be one that was made for somebody else."""
+        group = self._groups.setdefault((urls, namespace), _Group(urls, namespace, not_before))
+        group.not_before, asked_at = max(group.not_before, not_before), time.monotonic()
+        async with group.lock:
+            changes, latest = self._roster.changes, group.latest
+            if latest and latest.serves(changes, not_before, asked_at):
+                return latest.peers
+            moment = group.not_before
+            peers = await self._round(group, moment)
+            group.latest = _Round(peers, moment, changes, time.monotonic())
+            return peers
+
+    async def _round(self, group: _Group, not_before: datetime) -> list[Peer]:
+        roster, limit = self._roster, asyncio.Semaphore(_CONCURRENT_PEERS)
+
+        async def resolve(owner: Owner) -> Peer:
+            async with limit:
+                return await roster.resolve(owner, not_before)
+
+        prefix = f"{group.namespace}/" if group.namespace else ""
+        owners = filter(None, (roster.find(n) for n in roster.desired if n.startswith(prefix)))
+        members = [o for o in owners if group.includes(o, roster.all_sources(o.subscription))]
+        peers = await asyncio.gather(*map(resolve, members))
+        seen: set[str] = set()
+        for peer in peers:  # The loop also visits the peers that it appends.
+            for child, given in self._undelivered(peer):
+                is_new = str(child.subscription) not in seen and len(seen) < _MAX_PENDING
+                if is_new and group.includes(child, roster.sources(child.subscription, given)):
+                    seen.add(str(child.subscription))
+                    pending = await roster.new_desired_state().for_peer(child, not_before, given)
+                    peers.append(replace(pending, is_pending=True))
+        return sorted(peers, key=lambda peer: peer.name)
+
+    def _undelivered(self, parent: Peer) -> Iterator[tuple[Owner, dict[Reference, Manifest]]]:
+        """The Subscriptions in an answer that the cluster lacks in that form, with their inputs."""
+        children = [r.manifest for id, r in parent.wanted.items() if id.startswith(_DELIVERED)]
+        given: dict[Reference, Manifest] = {
+            (kind, target[2:]): to_apply(resource, None, renew=True)
+            for id, resource in (parent.wanted.items() if children else ())
+            for kind in (CHANNEL, SECRET, CONFIG_MAP)
+            if (target := ObjectId.parse(id)).is_a(kind) and parent.owner.may_take(target)
+        }
+        for manifest in filter(_is_local, children):
+            child = SubscriptionObject(manifest)
+            if live := self._context.local_subscription(str(child)):
+                is_same = delivery_fingerprint(live.manifest) == delivery_fingerprint(manifest)
+                has_same_urls = self._roster.sources(live) == self._roster.sources(child, given)
+                if live.is_deleted or (is_same and has_same_urls):
+                    continue
+                metadata = manifest["metadata"] | {"uid": live.uid}
+                child = SubscriptionObject(manifest | {"metadata": metadata})
+            admin = parent.owner.cluster_admin or child.namespace in self._options.admin_namespaces
+            yield Owner(child, admin, self._context.local_subscription), given
+
+
+def _is_local(subscription: Manifest) -> bool:
+    """Whether the placement is local. No schema has checked this manifest yet."""
+    place = locate(subscription, "/spec/placement/local")
+    return place is not None and place[0][place[1]] is True
+
+
+def _sources(peers: list[Peer]) -> dict[tuple[str, bool], SourceInfo]:
+    resolved = (peer for peer in peers if not peer.problem)
+    return {(p.name, p.is_pending): p.answer.response.source for p in resolved if p.answer}
+
+
+def _revisions(peers: list[Peer]) -> dict[tuple[str, bool], str]:
+    return {key: source.revision for key, source in _sources(peers).items()}
