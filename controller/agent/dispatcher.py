@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 
 from controller.agent.options import AgentOptions
+from controller.agent.passes import AgentContext
 from controller.agent.request import Reference
 from controller.agent.roster import Roster
 from controller.agent.survey import Surveyor
@@ -22,12 +23,12 @@ class Dispatcher:
     def __init__(
         self, options: AgentOptions, context: ControllerContext, tasks: asyncio.TaskGroup
     ) -> None:
-        self._options, self._context, self._tasks = options, context, tasks
+        self._context, self._tasks = context, tasks
         self._inventories = Inventories(context.api, options.state_namespace)
         self._inventories.on_conflicts = self._notify
         watches = Watches(context.api, context.discovery, tasks)
         watches.on_change, watches.on_listed = self._on_object, self._on_listed
-        self._apply_context = ApplyContext(
+        apply = ApplyContext(
             context.api,
             context.discovery,
             self._inventories,
@@ -35,8 +36,9 @@ class Dispatcher:
             options.service_account,
             options.timeout_seconds,
         )
-        self._roster = Roster(options, context, self._apply_context)
-        self._surveyor = Surveyor(options, context, self._roster)
+        self._roster = Roster(options, context, apply)
+        surveyor = Surveyor(options, context, self._roster)
+        self._shared = AgentContext(options, context, apply, self._roster, surveyor, tasks)
         self._workers: dict[Key, tuple[Worker, asyncio.Task[None]]] = {}
         self._readers: dict[Reference, set[Worker]] = {}
         """The workers that have read each Channel, Secret or ConfigMap."""
@@ -62,25 +64,18 @@ class Dispatcher:
                 worker.update(subscription)
                 return
             task.cancel()
-            self._roster.changes += 1
+            self._roster.note_change()
             for reference, readers in list(self._readers.items()):
                 readers.discard(worker)
                 if not readers:
                     del self._readers[reference]
             del self._workers[key], self._roster.desired[name]
         if subscription:
-            worker = Worker(
-                self._options,
-                self._context,
-                self._apply_context,
-                self._roster,
-                self._surveyor,
-                subscription,
-            )
+            worker = Worker(self._shared, subscription)
             worker.desired.requests.on_read = partial(self._add_reader, worker)
             self._roster.desired[name] = worker.desired
-            self._roster.changes += 1
-            self._workers[key] = worker, self._tasks.create_task(worker.run(self._tasks))
+            self._roster.note_change()
+            self._workers[key] = worker, self._tasks.create_task(worker.run())
 
     def _add_reader(self, worker: Worker, reference: Reference) -> None:
         self._readers.setdefault(reference, set()).add(worker)

@@ -7,7 +7,7 @@ from typing import Any
 from controller.agent.options import AgentOptions
 from controller.errors import ChannelNotAllowed, SecretNotAllowed
 from controller.kube.kinds import CHANNEL, CONFIG_MAP, SECRET, Kind, is_name
-from controller.objects import Key, SubscriptionObject, annotations_of, labels_of
+from controller.objects import Key, SubscriptionObject, annotations_of, key_of, labels_of
 from controller.runtime.context import ControllerContext
 from fetcher.models import Manifest, ResolveRequest
 
@@ -104,6 +104,18 @@ class RequestBuilder:
         if changes == self._changes:
             self._cache[kind, key] = found and _stable_fields(found)
         return found
+
+
+def differs_in_inputs(
+    subscription: SubscriptionObject, request: ResolveRequest, given: Mapping[Reference, Manifest]
+) -> bool:
+    """Whether `given` has other values or filters for the Subscription than the request had."""
+    sent = {(item.get("kind"), key_of(item)): item.get("data") for item in request.references}
+    return any(
+        given[kind, key].get("data") != sent.get((kind.name, key))
+        for kind, key in _named_by_subscription(subscription)
+        if (kind, key) in given
+    )
 
 
 def _named_by_subscription(subscription: SubscriptionObject) -> Iterator[Reference]:

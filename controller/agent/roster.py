@@ -1,8 +1,10 @@
 """The cluster's Subscriptions as each other's peers: who exists, with which rights and URLs."""
 
-from collections.abc import Mapping
-from datetime import datetime
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 from functools import lru_cache
+
+from cachetools import LRUCache
 
 from controller.agent.desired import DesiredState
 from controller.agent.options import AgentOptions
@@ -19,6 +21,7 @@ from fetcher.formats.objects import object_id
 from fetcher.formats.urls import repository_key
 from fetcher.models import Manifest
 
+_REMEMBERED_LEAVERS = 100_000
 _cached_key = lru_cache(maxsize=4096)(repository_key)
 
 
@@ -34,6 +37,14 @@ class Roster:
         """For a Subscription's name, those whose pruning it holds up. They hear of its changes."""
         self.changes = 0
         """Counts the changes to Subscriptions, and to the objects that they name."""
+        self.changed_at = datetime.now(UTC)
+        """When a Subscription last came, went or changed what it asks for, or this term began."""
+        self._leaving: LRUCache[str, bool] = LRUCache(_REMEMBERED_LEAVERS)
+
+    def note_change(self, affects_answers: bool = True) -> None:
+        self.changes += 1
+        if affects_answers:
+            self.changed_at = datetime.now(UTC)
 
     def owner(self, subscription: SubscriptionObject) -> Owner:
         """The Subscription with its rights. Raises ReconcileError if they are in doubt."""
@@ -42,7 +53,12 @@ class Roster:
 
     def find(self, name: str) -> Owner | None:
         subscription = self._context.local_subscription(name)
-        if subscription is None or self._is_leaving(subscription):
+        if subscription is None:
+            return None
+        if self._is_leaving(subscription):
+            if subscription.uid not in self._leaving:
+                self._leaving[subscription.uid] = True
+                self.note_change()
             return None
         try:
             return self.owner(subscription)
@@ -77,6 +93,17 @@ class Roster:
         except ReconcileError:
             return recorded  # A tenant may have edited it, and must not choose whom it holds up.
         return recorded | self.sources(subscription)
+
+    def deliverers(self, owners: Iterable[Owner]) -> list[Owner]:
+        """The Subscriptions that delivered any of these, directly or not."""
+        found: dict[str, Owner] = {}
+        for owner in owners:
+            while (name := host_of(owner.subscription.manifest)) not in found:
+                is_proven = self._inventories.entry(name, object_id(owner.subscription.manifest))
+                if not (is_proven and (parent := self.find(name))):
+                    break
+                owner = found[name] = parent
+        return list(found.values())
 
     def new_desired_state(self) -> DesiredState:
         return DesiredState(self._options, self._context, self._apply_context)

@@ -1,9 +1,13 @@
 """Resolves the Subscriptions on one URL, before one of them prunes.
 
-One commit may have moved an object to any of them. Two things can hide such a move.
+One commit may have moved an object to any of them. Three things can hide such a move.
 
 The Subscription that gets the object may itself be delivered by the same commit. So the survey also
-resolves the Subscriptions in its answers, wherever the cluster lacks them in that form.
+resolves the Subscriptions in its answers, and in those of their deliverers, wherever the cluster
+lacks them or their values in that form.
+
+A later commit may have moved the object on, out of a Subscription that has since been deleted or
+edited. So no answer is older than the last such change.
 
 A push may also land in the middle of the survey, and move an object from a Subscription that is
 asked later to one that was asked earlier. So unless all answers have one revision, the survey is
@@ -24,7 +28,7 @@ from typing import NamedTuple
 from cachetools import TTLCache
 
 from controller.agent.options import AgentOptions
-from controller.agent.request import Reference
+from controller.agent.request import Reference, differs_in_inputs
 from controller.agent.roster import Roster
 from controller.apply.ownership import Owner
 from controller.apply.peers import Peer
@@ -113,7 +117,9 @@ class Surveyor:
         names = {peer.name for peer in latest}
         # What the others last wanted counts too, since knowing that costs no request.
         others = (state.latest for name, state in self._roster.desired.items() if name not in names)
-        return latest + [replace(p, problem="") if p.problem else p for p in others if p]
+        return latest + [
+            replace(p, problem="") if p.problem else p for p in others if p and self.find(p.name)
+        ]
 
     async def _shared(
         self, urls: frozenset[str], namespace: str | None, not_before: datetime
@@ -122,36 +128,45 @@ class Surveyor:
         group = self._groups.setdefault((urls, namespace), _Group(urls, namespace, not_before))
         group.not_before, asked_at = max(group.not_before, not_before), time.monotonic()
         async with group.lock:
-            changes, latest = self._roster.changes, group.latest
-            if latest and latest.serves(changes, not_before, asked_at):
-                return latest.peers
-            moment = group.not_before
-            peers = await self._round(group, moment)
+            roster = self._roster
+            if group.latest and group.latest.serves(roster.changes, not_before, asked_at):
+                return group.latest.peers
+            prefix = f"{namespace}/" if namespace else ""
+            owners = filter(None, (roster.find(n) for n in roster.desired if n.startswith(prefix)))
+            members = [o for o in owners if group.includes(o, roster.all_sources(o.subscription))]
+            changes, moment = roster.changes, max(group.not_before, roster.changed_at)
+            peers = await self._round(group, members, moment)
             group.latest = _Round(peers, moment, changes, time.monotonic())
             return peers
 
-    async def _round(self, group: _Group, not_before: datetime) -> list[Peer]:
+    async def _round(self, group: _Group, members: list[Owner], not_before: datetime) -> list[Peer]:
         roster, limit = self._roster, asyncio.Semaphore(_CONCURRENT_PEERS)
 
         async def resolve(owner: Owner) -> Peer:
             async with limit:
                 return await roster.resolve(owner, not_before)
 
-        prefix = f"{group.namespace}/" if group.namespace else ""
-        owners = filter(None, (roster.find(n) for n in roster.desired if n.startswith(prefix)))
-        members = [o for o in owners if group.includes(o, roster.all_sources(o.subscription))]
         peers = await asyncio.gather(*map(resolve, members))
+        by_name, parents = {peer.name: peer for peer in peers}, list(peers)
+        # A deliverer on another URL may be in the middle of applying one commit to its children.
+        for owner in roster.deliverers(members):
+            if (name := str(owner.subscription)) not in by_name:
+                state = roster.desired.get(name)
+                parents.append((state and state.latest) or await resolve(owner))
         seen: set[str] = set()
-        for peer in peers:  # The loop also visits the peers that it appends.
-            for child, given in self._undelivered(peer):
+        for parent in parents:  # The loop also visits those that it appends.
+            for child, given in self._undelivered(parent, by_name):
                 is_new = str(child.subscription) not in seen and len(seen) < _MAX_PENDING
                 if is_new and group.includes(child, roster.sources(child.subscription, given)):
                     seen.add(str(child.subscription))
                     pending = await roster.new_desired_state().for_peer(child, not_before, given)
                     peers.append(replace(pending, is_pending=True))
+                    parents.append(pending)
         return sorted(peers, key=lambda peer: peer.name)
 
-    def _undelivered(self, parent: Peer) -> Iterator[tuple[Owner, dict[Reference, Manifest]]]:
+    def _undelivered(
+        self, parent: Peer, resolved: dict[str, Peer]
+    ) -> Iterator[tuple[Owner, dict[Reference, Manifest]]]:
         """The Subscriptions in an answer that the cluster lacks in that form, with their inputs."""
         children = [r.manifest for id, r in parent.wanted.items() if id.startswith(_DELIVERED)]
         given: dict[Reference, Manifest] = {
@@ -165,7 +180,9 @@ class Surveyor:
             if live := self._context.local_subscription(str(child)):
                 is_same = delivery_fingerprint(live.manifest) == delivery_fingerprint(manifest)
                 has_same_urls = self._roster.sources(live) == self._roster.sources(child, given)
-                if live.is_deleted or (is_same and has_same_urls):
+                answer = resolved[str(child)].answer if str(child) in resolved else None
+                has_same_inputs = not (answer and differs_in_inputs(live, answer.request, given))
+                if live.is_deleted or (is_same and has_same_urls and has_same_inputs):
                     continue
                 metadata = manifest["metadata"] | {"uid": live.uid}
                 child = SubscriptionObject(manifest | {"metadata": metadata})

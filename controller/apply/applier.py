@@ -171,6 +171,16 @@ class Applier:
             return LiveObject(live.target, live.kind, patched)
         return live
 
+    async def may_patch(self, live: LiveObject) -> bool:
+        """Whether RBAC lets the Subscription write to the object. Nothing is changed."""
+        try:
+            await self._api.write(
+                "PATCH", live.path, {}, "application/merge-patch+json", dryRun="All"
+            )
+        except ApiError as error:
+            return error.code != 403
+        return True
+
     async def set_host(self, live: LiveObject, host: Owner, sensitive: bool) -> LiveObject | None:
         """Make `host` the object's host, and give it the fields of the previous one.
 
@@ -196,19 +206,23 @@ class Applier:
 
         return await self._while_unclaimed(live, send, sensitive) is not None
 
-    async def await_deletion(self, live: LiveObject) -> None:
-        """Wait until the object is gone. Raises TimedOut if that takes too long."""
+    async def await_deletion(
+        self, live: LiveObject, is_stuck: Callable[[Manifest], bool] = lambda manifest: False
+    ) -> bool:
+        """Wait until the object is gone or stuck, and return whether it is gone.
 
-        async def gone() -> bool:
-            return not await self._exists(live)
+        Raises TimedOut if that takes too long.
+        """
+
+        async def outcome() -> str | None:
+            found = await self.context.api.find(live.path)
+            if found is None or found["metadata"]["uid"] != live.uid:
+                return "gone"
+            return "stuck" if is_stuck(found) else None
 
         seconds = self.context.timeout_seconds
         async with time_limit(seconds, f"{live.target} is still being deleted"):
-            await interruptible(self.interruption, poll(gone))
-
-    async def _exists(self, live: LiveObject) -> bool:
-        found = await self.context.api.find(live.path)
-        return found is not None and found["metadata"]["uid"] == live.uid
+            return await interruptible(self.interruption, poll(outcome)) == "gone"
 
     async def _while_unclaimed(
         self, live: LiveObject, send: Callable[[LiveObject], Awaitable[Manifest]], sensitive: bool

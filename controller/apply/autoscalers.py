@@ -11,6 +11,7 @@ from controller.apply.foreign_fields import ForeignFields
 from controller.kube import fields
 from controller.kube.api import Api, ignoring
 from controller.kube.kinds import AUTOSCALER, ObjectId
+from controller.kube.watches import mark_of
 from controller.objects import key_of
 from fetcher.formats.objects import locate
 from fetcher.models import Manifest
@@ -20,8 +21,8 @@ _REPLICAS = "/spec/replicas"
 
 async def leave_to_autoscaler(
     api: Api, foreign: ForeignFields, planned: Sequence[Manifest]
-) -> ObjectId | None:
-    """Take the replicas out of the manifest if an autoscaler has them, and return that one.
+) -> dict[str, str]:
+    """Take the replicas out of the manifest if an autoscaler has them. Return its id and mark.
 
     `planned` has the autoscalers of the answer, which are applied after their targets.
     """
@@ -41,7 +42,7 @@ async def leave_to_autoscaler(
     # A source drops the field when it gains an autoscaler, which would reset it to 1.
     is_dropped = is_ours_alone and isinstance(spec, dict) and spec.get("replicas") is None
     if not (scaled or is_dropped):
-        return None
+        return {}
     target = foreign.live.target
     listed: list[Manifest] = []
     with ignoring(403, 404):
@@ -50,12 +51,13 @@ async def leave_to_autoscaler(
     # An ordinary autoscaler is switched off by zero replicas, and never sets that itself.
     is_switched_off = any(0 in values for values in scaled.values())
     if autoscaler is None or (is_switched_off and not _scales_to_zero(autoscaler)):
-        return None
+        return {}
     for pointer in scaled:
         foreign.leave_out(pointer)
     if is_dropped and running:
         manifest.setdefault("spec", {})["replicas"] = running[0][running[1]]
-    return ObjectId(AUTOSCALER.group, AUTOSCALER.name, *key_of(autoscaler))
+    scaler = ObjectId(AUTOSCALER.group, AUTOSCALER.name, *key_of(autoscaler))
+    return {scaler.id: mark_of(scaler, autoscaler) or ""}
 
 
 def _target_of(autoscaler: Manifest) -> ObjectId | None:

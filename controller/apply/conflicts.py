@@ -41,9 +41,18 @@ async def host_insists(
 
 
 async def leave_to_rivals(
-    handover: Handover, foreign: ForeignFields, resource: Resource, rivals: list[Owner]
+    handover: Handover,
+    foreign: ForeignFields,
+    resource: Resource,
+    rivals: list[Owner],
+    is_changed: bool,
 ) -> dict[str, list[str]]:
-    """Leave out the fields that rivals hold with other values. Return the entry's `conflicts`."""
+    """Leave out the fields that rivals hold with other values. Return the entry's `conflicts`.
+
+    A value that the rival wants too is applied if the manifest `is_changed`, since the rival may be
+    paused. After that it is left out: if the server stores it in another form, each would otherwise
+    take the field from the other for ever.
+    """
     differing: dict[str, list[HeldField]] = {}
     for field in foreign.held:
         if field.wanted != field.live or field.live is None:
@@ -59,6 +68,8 @@ async def leave_to_rivals(
             agrees = found is not None and theirs == field.wanted
             # An empty map is held without its content, which others are free to fill.
             if foreign.is_foreign(field.pointer) or (theirs in (None, {}, []) and not agrees):
+                continue
+            if agrees and is_changed:
                 continue
             foreign.leave_out(field.pointer)
             disputed = conflicts.setdefault(peer.name, [])

@@ -17,9 +17,10 @@ from typing import Any
 
 from controller.apply.applier import ApplyContext
 from controller.inventory.model import InventoryEntry, LastApply
-from controller.kube.kinds import ObjectId
+from controller.kube.kinds import JOB, ObjectId
 from controller.kube.watches import Observation, Watches
-from fetcher.formats.objects import pointer_to
+from fetcher.formats.objects import locate, pointer_to
+from fetcher.models import Manifest, Resource
 
 _BOOKKEEPING = frozenset(
     {"/status", "/metadata/managedFields", "/metadata/resourceVersion", "/metadata/generation"}
@@ -38,22 +39,34 @@ def is_settled(context: ApplyContext, entry: InventoryEntry, manager: str) -> bo
     if not watches.exists(entry.target):
         return has_run_its_course(watches, applied)
     observation = watches.get(entry.target)
-    if observation is None or (observation.is_finished and not applied.may_vanish):
-        return False
-    return is_unchanged(context, entry, manager, observation)
+    return observation is not None and is_unchanged(context, entry, manager, observation)
 
 
 def is_unchanged(
     context: ApplyContext, entry: InventoryEntry, manager: str, observation: Observation
 ) -> bool:
-    """Whether the object is in its recorded state, and those who were left fields still exist."""
-    if (applied := entry.applied) is None or entry.deleting:
-        return False
-    if applied.autoscaler and not context.watches.exists(ObjectId.parse(applied.autoscaler)):
-        return False
-    if not all(context.inventories.entry(name, entry.id) for name in entry.conflicts):
+    """Whether the object is in its recorded state, and would be applied in the same way again."""
+    if (applied := entry.applied) is None or entry.deleting or has_new_inputs(context, entry):
         return False
     return observation.state(manager, applied.shared) == applied.state
+
+
+def has_new_inputs(context: ApplyContext, entry: InventoryEntry) -> bool:
+    """Whether an autoscaler, a CRD or a rival that shaped the last write has changed or gone."""
+    marks = entry.applied.depends_on if entry.applied else {}
+    return any(context.watches.mark(ObjectId.parse(id)) != mark for id, mark in marks.items()) or (
+        not all(context.inventories.entry(name, entry.id) for name in entry.conflicts)
+    )
+
+
+def newly_finished(watches: Watches, entries: Iterable[InventoryEntry]) -> Iterator[LastApply]:
+    """The records of the Jobs that the watch has seen finish, and that do not say so yet."""
+    for entry in entries:
+        if (applied := entry.applied) and not applied.may_vanish and entry.target.is_a(JOB):
+            live = watches.get(entry.target)
+            has_finished = live is not None and live.uid == applied.uid and live.is_finished
+            if has_finished or watches.deleted_jobs.get(applied.uid):
+                yield applied
 
 
 def has_run_its_course(watches: Watches, applied: LastApply) -> bool:
@@ -65,17 +78,30 @@ def has_run_its_course(watches: Watches, applied: LastApply) -> bool:
     return watches.deleted_jobs.get(applied.uid, applied.may_vanish)
 
 
-def changed_paths(before: Any, after: Any, pointer: str = "") -> Iterator[str]:
+def restored_paths(resource: Resource, before: Manifest, after: Manifest) -> list[str]:
+    """The JSON pointers of the fields that applying the resource has changed back."""
+
+    def is_reaction(pointer: str) -> bool:
+        # A controller may annotate the object between the steps of a lenient apply.
+        is_foreign = locate(after, pointer) and not locate(resource.manifest, pointer)
+        return pointer.startswith("/metadata/") and bool(is_foreign)
+
+    renewed = tuple(f"{field.path}/" for field in resource.volatile)
+    changed = _changed_paths(before, after)
+    return [path for path in changed if not (is_reaction(path) or f"{path}/".startswith(renewed))]
+
+
+def _changed_paths(before: Any, after: Any, pointer: str = "") -> Iterator[str]:
     """The JSON pointers at which two versions of an object differ."""
     if before == after or pointer in _BOOKKEEPING:
         return
     if isinstance(before, dict | None) and isinstance(after, dict | None) and (before or after):
         before, after = before or {}, after or {}
         for key in sorted(before.keys() | after.keys()):
-            yield from changed_paths(before.get(key), after.get(key), pointer_to(pointer, key))
+            yield from _changed_paths(before.get(key), after.get(key), pointer_to(pointer, key))
     elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
         for index, pair in enumerate(zip(before, after, strict=True)):
-            yield from changed_paths(*pair, pointer_to(pointer, index))
+            yield from _changed_paths(*pair, pointer_to(pointer, index))
     else:
         yield pointer
 
@@ -106,6 +132,7 @@ class Fights:
 
     def __init__(self) -> None:
         self._fights: dict[str, _Fight] = {}
+        self._checked_at = -math.inf
 
     def count_repair(self, id: str, description: str) -> None:
         now = time.monotonic()
@@ -128,5 +155,7 @@ class Fights:
         return [fight.description for id, fight in self._fights.items() if self.is_paused(id)]
 
     def seconds_to_next_repair(self) -> float | None:
-        left = (fight.paused_until - time.monotonic() for fight in self._fights.values())
-        return min((seconds for seconds in left if seconds > 0), default=None)
+        """The time until a delay ends. It is 0 for one that has ended since the last call."""
+        since, self._checked_at = self._checked_at, time.monotonic()
+        delayed = (f.paused_until for f in self._fights.values() if f.rounds > _FREE_ROUNDS)
+        return min((max(0, end - self._checked_at) for end in delayed if end > since), default=None)

@@ -12,6 +12,7 @@ field manager. The heir's inventory lists it before that, so it is never without
 from collections.abc import Collection, Iterator
 from datetime import datetime
 from functools import partial
+from itertools import chain
 
 from controller.apply.applier import Applier, LiveObject
 from controller.apply.finalizer import set_finalizer
@@ -20,10 +21,10 @@ from controller.apply.peers import Peer, Peers
 from controller.apply.releases import releases_in
 from controller.inventory.model import Inventory, InventoryEntry, delivery_fingerprint, entry_for
 from controller.inventory.store import InventoryStore
-from controller.kube.kinds import NAMESPACE, ObjectId
+from controller.kube.kinds import CLAIM, JOB, NAMESPACE, ObjectId
 from controller.objects import annotations_of, host_of
 from controller.runtime.events import EventRecorder
-from controller.runtime.waiting import interruptible
+from controller.runtime.waiting import Interrupted, interruptible
 from fetcher.formats.objects import HOSTING_SUBSCRIPTION
 from fetcher.models import Resource
 
@@ -61,17 +62,14 @@ class Handover:
         surveying = self._peers.survey(self._owner, namespaces, self._not_before)
         return await interruptible(self._applier.interruption, surveying)
 
-    async def releases_of_others(self, releases: Collection[str]) -> set[str]:
-        """The releases that pass to other Subscriptions, and so must not be uninstalled."""
-        targets = {name: ObjectId("", "", *name.split("/", 1)) for name in releases}
-        return {
-            release
-            for peer in (await self.survey(targets.values()) if targets else [])
-            if peer.answer and peer.name != str(self._owner.subscription)
-            if peer.is_pending or self._peers.find(peer.name)
-            for release in releases_in(peer.answer.result) & targets.keys()
-            if peer.owner.may_take(targets[release])
-        }
+    def wants_release(self, release: str, survey: list[Peer]) -> bool:
+        """Whether the release passes to another Subscription, and so must not be uninstalled."""
+        target, own = ObjectId("", "", *release.split("/", 1)), str(self._owner.subscription)
+        return any(
+            peer.answer and release in releases_in(peer.answer.result)
+            for peer in survey
+            if peer.name != own and peer.owner.may_take(target)
+        )
 
     def others_listing(self, target: ObjectId) -> Iterator[Owner]:
         """The other Subscriptions that list the object in their inventories, and may take it."""
@@ -84,14 +82,34 @@ class Handover:
         other = self._peers.find(name) if name != str(self._owner.subscription) else None
         return other if other and other.may_take(target) else None
 
-    def heir_of(self, target: ObjectId, survey: list[Peer]) -> Peer | None:
-        """The Subscription that wants the object, if any. It may be this very one."""
+    async def heir_of(
+        self, target: ObjectId, live: LiveObject | None, survey: list[Peer]
+    ) -> Peer | None:
+        """The Subscription that wants the object, if any. It may be this very one.
+
+        Raises Interrupted if one that wanted it has been deleted since the survey, because a later
+        commit may have moved the object on.
+        """
         wanting = [p for p in survey if target.id in p.wanted and p.owner.may_take(target)]
-        existing = [p for p in wanting if not p.is_pending and self._peers.find(p.name)]
-        own = [peer for peer in existing if peer.name == str(self._owner.subscription)]
+        if any(not (peer.is_pending or self._peers.find(peer.name)) for peer in wanting):
+            raise Interrupted
+        existing = [peer for peer in wanting if not peer.is_pending]
+        existing.sort(key=lambda peer: peer.name != str(self._owner.subscription))
         listing = (Peer(other, None) for other in self.others_listing(target))
-        pending = (peer for peer in wanting if peer.is_pending)
-        return next(iter(own or existing), None) or next(listing, None) or next(pending, None)
+        for peer in chain(existing, listing, (peer for peer in wanting if peer.is_pending)):
+            if await self._may_inherit(peer.owner, live):
+                return peer
+        return None
+
+    async def _may_inherit(self, heir: Owner, live: LiveObject | None) -> bool:
+        """A tenant must not keep alive what an admin withdraws, unless it may write that itself.
+
+        Data is the exception: it is worse to lose it over a binding that is late.
+        """
+        if heir.cluster_admin or not self._owner.cluster_admin or live is None:
+            return True
+        as_heir = Applier(self._applier.context, heir, self._applier.interruption)
+        return live.target.is_a(CLAIM) or await as_heir.may_patch(live)
 
     async def take(self, live: LiveObject, resource: Resource) -> LiveObject:
         """Take the object if its host no longer wants it. The caller holds its lock."""
@@ -107,40 +125,48 @@ class Handover:
                 return live
         if not (taken := await self._applier.set_host(live, owner, resource.sensitive)):
             return live
+        if other and self._inventories.entry(host, resource.id):
+            # A paused host would otherwise seem to want the object, and get it back.
+            await self._inventories.amend(host, lambda theirs: theirs.remove({resource.id}))
         await self._events.record("TookOver", f"Took {live.target} from Subscription {host}")
         return taken
 
-    async def give(self, live: LiveObject, entry: InventoryEntry, heir: Peer) -> bool:
-        """Hand the object over, and return whether it was. The caller holds its lock."""
+    async def give(self, live: LiveObject | None, entry: InventoryEntry, heir: Peer) -> bool:
+        """Hand the object over, and return whether it was. The caller holds its lock.
+
+        Of a finished Job that is gone, the heir gets only the record that keeps it from running.
+        """
         await set_finalizer(self._applier.context.api, heir.owner.subscription, present=True)
         await self._inventories.amend(heir.name, partial(self._bequeath, live, entry, heir))
-        if not await self._applier.set_host(live, heir.owner, entry.sensitive):
+        if live and not await self._applier.set_host(live, heir.owner, entry.sensitive):
             return False
         # The heir must not find the entry here, or it could hand the object back.
         self._store.inventory.remove({entry.id})
         await self._store.save()
-        await self._events.record("HandedOver", f"Handed {live.target} to Subscription {heir.name}")
+        await self._events.record(
+            "HandedOver", f"Handed {entry.target} to Subscription {heir.name}"
+        )
         return True
 
     def _bequeath(
-        self, live: LiveObject, entry: InventoryEntry, heir: Peer, inventory: Inventory
+        self, live: LiveObject | None, entry: InventoryEntry, heir: Peer, inventory: Inventory
     ) -> None:
         """Enter the object in the heir's inventory."""
+        is_admin, resource = heir.owner.cluster_admin, heir.wanted.get(entry.id)
         if not (inherited := inventory.entry(entry.id)):
-            resource, admin = heir.wanted.get(entry.id), heir.owner.cluster_admin
             inherited = (
-                entry_for(resource, None, admin) if resource else InventoryEntry(id=entry.id)
+                entry_for(resource, None, is_admin) if resource else InventoryEntry(id=entry.id)
             )
+            inherited.deleting = entry.deleting
             inventory.entries.append(inherited)
             inventory.tombstones.pop(entry.id, None)
-            inherited.deleting = entry.deleting
-            if (
-                inherited.release == entry.release
-                and entry.release in self._store.inventory.releases
-            ):
+            if inherited.release in {entry.release} & {*self._store.inventory.releases}:
                 inventory.adopt(entry.release)
+        if entry.target.is_a(JOB) and entry.applied and not inherited.applied:
+            inherited.applied = entry.applied.model_copy(update={"state": ""})
         if (
-            heir.owner.cluster_admin
+            live
+            and is_admin
             and entry.grants
             and delivery_fingerprint(live.manifest) in entry.grants
         ):

@@ -14,9 +14,11 @@ from collections.abc import Sequence
 
 from controller.apply import volatile
 from controller.apply.applier import Applier
+from controller.apply.drift import newly_finished
 from controller.apply.handover import Handover
+from controller.apply.holds import Hold
 from controller.apply.hooks import DELETE_EVENTS, HookRunner, refuse_unsupported, runs_to_completion
-from controller.apply.prune import Hold, Pruner, outlives_delete_hooks
+from controller.apply.prune import Pruner, outlives_delete_hooks
 from controller.apply.releases import releases_in
 from controller.apply.sync import Syncer, SyncOptions
 from controller.apply.tombstones import relist_late_objects
@@ -64,6 +66,12 @@ class Rollout:
         await self._record_intent()
         await (self._install_or_upgrade() if self.is_new else self._undo_drift())
         await self._record_completion()
+
+    async def repair(self) -> None:
+        """Undo drift from this answer, which has been rolled out before, and do nothing else."""
+        self._recorded = {entry.id: entry for entry in self._inventory.entries}
+        await self._apply([r for r in self._resources if r.id in self._recorded])
+        await self._store.save()
 
     async def _install_or_upgrade(self) -> None:
         upgraded = self._releases & set(self._inventory.releases)
@@ -113,6 +121,8 @@ class Rollout:
             is_known = was_rolled_out and resource.id in earlier
             self._syncer.announce(resource, self._recorded[resource.id], is_known)
         self._inventory.put_first(list(self._recorded.values()))
+        for applied in newly_finished(self._applier.context.watches, self._recorded.values()):
+            applied.may_vanish = True
         if self._progress:
             self._progress.copy_from(self._answer.request)
             self._inventory.advance_observed_at(self._answer.response.source.observed_at)
@@ -143,13 +153,18 @@ class Rollout:
         if not self._answer.degraded:
             await relist_late_objects(self._applier, self._inventory)
             with_hooks = gone.intersection(map(release_of, stored))
-            uninstalled = gone - await self._handover.releases_of_others(with_hooks)
+            uninstalled = await self._pruner.to_uninstall(with_hooks, self._obsolete())
             await self._runner.run("pre-delete", stored, uninstalled)
             await self._pruner.prune([e for e in self._obsolete() if not outlives_delete_hooks(e)])
             await self._runner.run("post-delete", stored, uninstalled)
             await self._pruner.prune([e for e in self._obsolete() if outlives_delete_hooks(e)])
-            self._inventory.releases = [r for r in self._inventory.releases if r not in gone]
-            gone = set()
+            # A release with held objects stays installed, so that an heir can upgrade it.
+            held = {hold.target for hold in self.holds}
+            waiting = {e.release for e in self._inventory.entries if e.target in held} - uninstalled
+            self._inventory.releases = [
+                r for r in self._inventory.releases if r not in gone - waiting
+            ]
+            gone.intersection_update(waiting)
         if charts_changed:
             await self._save_delete_hooks(stored, gone)
 

@@ -13,19 +13,21 @@ from controller.apply import drift, volatile
 from controller.apply.applier import Applier, LiveObject, Write
 from controller.apply.autoscalers import leave_to_autoscaler
 from controller.apply.conflicts import host_insists, leave_to_rivals
-from controller.apply.foreign_fields import ForeignFields
+from controller.apply.foreign_fields import ForeignFields, filled_in_by_cluster, ignored_hashes
 from controller.apply.handover import Handover
 from controller.apply.ignore_fields import IgnoreRule, ignored_paths
 from controller.errors import NotOurs, first_few
 from controller.inventory.model import InventoryEntry, LastApply
 from controller.kube import fields
-from controller.kube.kinds import AUTOSCALER, JOB, SECRET, ObjectId
+from controller.kube.kinds import AUTOSCALER, CRD, JOB, SECRET, ObjectId
 from controller.kube.watches import observe, short_hash
-from controller.objects import WANTED_AGAIN, host_of
+from controller.objects import WANTED_AGAIN, annotations_of, host_of, labels_of
 from controller.runtime.events import EventRecorder
 from controller.runtime.service import Answer
-from fetcher.formats.objects import locate
+from fetcher.formats.objects import HOSTING_SUBSCRIPTION, RECONCILE_OPTION, locate
 from fetcher.models import Resource
+
+_STAMPS = (HOSTING_SUBSCRIPTION, RECONCILE_OPTION)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +35,7 @@ class SyncOptions:
     ignore_rules: list[IgnoreRule]
     fights: drift.Fights
     is_refresh: bool
-    """Somebody asked for this pass. It trusts no watch, and delays no repair."""
+    """Somebody asked for this pass. It writes every object, and delays no repair."""
 
 
 @dataclass
@@ -46,7 +48,11 @@ class _Attempt:
     record: LastApply
     """What the entry will record. It is completed as the sync goes on."""
     is_repair: bool
-    """The same manifest has been applied before, so any change that the write makes was drift."""
+    """The same manifest has been applied before, with the same settings."""
+    is_forced: bool
+    """The object is written even if it seems to be unchanged."""
+    is_drift: bool = False
+    """Nothing on the Subscription's side has changed, so whatever the write changes was drift."""
     is_written: bool = False
     before: LiveObject | None = None
     writers: set[str] = field(default_factory=set)
@@ -88,55 +94,66 @@ class Syncer:
         """Apply the object if need be, and update its entry. Return whether it was created."""
         options, last = self._options, entry.applied
         await self._start_watches(entry)
-        record = LastApply(
-            uid="", content=self._content(resource), settings=self._settings(resource)
-        )
-        is_same = last is not None and (last.content, last.settings) == (
-            record.content,
-            record.settings,
-        )
+        content, settings = self._content(resource), self._settings(resource)
+        is_repair = last is not None and (last.content, last.settings) == (content, settings)
         # A retry may have a new render, whose random values must reach all objects or none.
-        is_repair = is_same and not (renew and _has_changing_fields(resource))
-        if last and is_repair and not options.is_refresh:
-            is_settled = drift.is_settled(self._context, entry, self._owner.field_manager)
-            if is_settled or options.fights.is_paused(entry.id):
-                self._applier.uids[entry.id] = last.uid
-                return False
+        is_forced = options.is_refresh or (renew and _has_changing_fields(resource))
         if options.is_refresh or not is_repair:
             options.fights.forget(entry.id)
-        attempt = _Attempt(resource, entry, renew, record, is_repair)
+        if last and is_repair and self._may_skip(entry, is_forced):
+            self._applier.uids[entry.id] = last.uid
+            return False
+        record = LastApply(uid="", content=content, settings=settings)
+        attempt = _Attempt(resource, entry, renew, record, is_repair, is_forced)
+        attempt.is_drift = is_repair and not drift.has_new_inputs(self._context, entry)
         live = await self._applier.apply(resource, lambda live: self._decide(attempt, live))
         if attempt.before and not fields.managers(attempt.before.manifest):
             # The server did not track this object's fields. It has only now given those that exist
             # a manager, from which `replace` can take them.
             live = await self._applier.apply(resource, lambda live: self._decide(attempt, live))
-        if live:
+        if live and attempt.is_written:
             await self._record(attempt, live)
         return attempt.is_written and attempt.before is None
 
+    def _may_skip(self, entry: InventoryEntry, is_forced: bool) -> bool:
+        if self._options.fights.is_paused(entry.id):
+            return True
+        return not is_forced and drift.is_settled(self._context, entry, self._owner.field_manager)
+
     async def _decide(self, attempt: _Attempt, live: LiveObject | None) -> Write | None:
-        resource, entry, last = attempt.resource, attempt.entry, attempt.entry.applied
+        resource, entry, record = attempt.resource, attempt.entry, attempt.record
         manager, attempt.is_written = self._owner.field_manager, False
-        if live is None:
-            is_same = last is not None and last.content == attempt.record.content
-            if last and is_same and drift.has_run_its_course(self._context.watches, last):
-                entry.applied = last.model_copy(update={"settings": attempt.record.settings})
-                return None
-        elif attempt.is_repair:
+        if live is None and (finished := self._finished_run(entry, record.content)):
+            entry.applied = finished.model_copy(update={"settings": record.settings})
+            return None
+        if live and attempt.is_repair and not attempt.is_forced:
             observation = observe(live.manifest, live.target.is_a(JOB))
             if drift.is_unchanged(self._context, entry, manager, observation):
                 return None
         attempt.is_written, attempt.before = True, live
         manifest = volatile.to_apply(resource, live.manifest if live else None, attempt.renew)
-        if entry.target.kind == "ClusterRole" and manifest.get("aggregationRule"):
-            # The cluster fills in these rules, and resetting them would revoke access.
-            manifest.pop("rules", None)
+        for pointer in filled_in_by_cluster(manifest):
+            manifest.pop(pointer.removeprefix("/"), None)
+        ignored = ignored_paths(self._options.ignore_rules, entry.target)
+        record.ignored = ignored_hashes(manifest, ignored)
         if live is None:
             entry.conflicts = {}
             return Write(manifest)
         live = await self._reclaim(attempt, live)
-        ignored = ignored_paths(self._options.ignore_rules, entry.target)
-        return await self._share(attempt, live, ForeignFields(manifest, live, manager, ignored))
+        set_before = entry.applied.ignored if entry.applied else []
+        return await self._share(
+            attempt, ForeignFields(manifest, live, manager, ignored, set_before)
+        )
+
+    def _finished_run(self, entry: InventoryEntry, content: str) -> LastApply | None:
+        """The record of a finished Job with this manifest. It may have been another's until now."""
+        if not entry.target.is_a(JOB):
+            return None
+        others = (str(o.subscription) for o in self._handover.others_listing(entry.target))
+        theirs = (self._context.inventories.entry(name, entry.id) for name in others)
+        records = (found.applied for found in ([entry] if entry.applied else theirs) if found)
+        same = (record for record in records if record and record.content == content)
+        return next((r for r in same if drift.has_run_its_course(self._context.watches, r)), None)
 
     async def _reclaim(self, attempt: _Attempt, live: LiveObject) -> LiveObject:
         """Make the object this Subscription's where it is due, and return it afterwards."""
@@ -151,12 +168,13 @@ class Syncer:
             return await self._applier.set_host(live, self._owner, resource.sensitive) or live
         taken = await self._handover.take(live, resource)
         if taken is not live:
-            attempt.is_repair = False
+            attempt.is_drift = False
         return taken
 
-    async def _share(self, attempt: _Attempt, live: LiveObject, foreign: ForeignFields) -> Write:
+    async def _share(self, attempt: _Attempt, foreign: ForeignFields) -> Write:
         """Decide what is written to an object in which others may have fields."""
         resource, entry, handover = attempt.resource, attempt.entry, self._handover
+        live, is_changed = foreign.live, not attempt.is_repair
         others = list(handover.others_listing(live.target))
         rivals = [other for other in others if other.cluster_admin]
         is_taking = self._owner.takes_ownership(resource)
@@ -167,13 +185,13 @@ class Syncer:
             hosts = [other for other in others if other.hosts(live.manifest)]
             is_eligible = self._owner.may_take(live.target)
             entry.conflicts = await leave_to_rivals(
-                handover, foreign, resource, hosts if is_eligible else []
+                handover, foreign, resource, hosts if is_eligible else [], is_changed
             )
             raise
-        foreign.leave_to_controllers(is_new_content=not attempt.is_repair)
-        autoscaler = await leave_to_autoscaler(self._context.api, foreign, self._autoscalers)
-        attempt.record.autoscaler = autoscaler.id if autoscaler else None
-        entry.conflicts = await leave_to_rivals(handover, foreign, resource, rivals)
+        attempt.record.depends_on = await leave_to_autoscaler(
+            self._context.api, foreign, self._autoscalers
+        )
+        entry.conflicts = await leave_to_rivals(handover, foreign, resource, rivals, is_changed)
         attempt.writers = {
             held.manager
             for held in foreign.held
@@ -182,37 +200,36 @@ class Syncer:
         return Write(foreign.manifest, claim, foreign.is_foreign)
 
     async def _record(self, attempt: _Attempt, live: LiveObject) -> None:
-        resource, entry, last = attempt.resource, attempt.entry, attempt.entry.applied
+        resource, entry, record = attempt.resource, attempt.entry, attempt.record
         observation = observe(live.manifest, live.target.is_a(JOB))
-        may_vanish = observation.is_finished or _has_ttl(resource)
-        if last and not attempt.is_written:
-            entry.applied = last.model_copy(update={"may_vanish": may_vanish})
-            return
-        record = attempt.record
         record.uid, record.hosted = live.uid, self._owner.hosts(live.manifest)
         record.shared = bool(entry.conflicts) or self._owner.reconcile_option(resource) == "replace"
         record.state = observation.state(self._owner.field_manager, record.shared) or ""
-        record.may_vanish = may_vanish
-        entry.applied, was_deleting, entry.deleting = record, entry.deleting, False
+        record.may_vanish = observation.is_finished or _has_ttl(resource)
+        if warnings := self._applier.warnings.get(entry.id):
+            # A later version of the CRD may have the fields that were dropped as unknown.
+            definition = ObjectId(CRD.group, CRD.name, "", live.kind.resource)
+            await self._context.watches.start(definition)
+            if mark := self._context.watches.mark(definition):
+                record.depends_on[definition.id] = mark
+        last, was_deleting = entry.applied, entry.deleting
+        entry.applied, entry.deleting = record, False
         await self._start_watches(entry)
-        if attempt.is_repair and last and last.state and not was_deleting:
-            await self._report_drift(attempt, live, last)
-        elif warnings := self._applier.warnings.get(entry.id):
-            text = (
-                "fields were left out or merged"
-                if resource.sensitive
-                else first_few(warnings, "; ")
-            )
+        if attempt.is_drift and last and last.state and not was_deleting:
+            # After a handover, what changed is the previous host's fields.
+            if last.hosted or not record.hosted:
+                await self._report_drift(attempt, live)
+        elif warnings:
+            text = "some fields were left out" if resource.sensitive else first_few(warnings, "; ")
             await self._events.record("ManifestAdjusted", f"{live.target}: {text}", warning=True)
 
-    async def _report_drift(self, attempt: _Attempt, live: LiveObject, last: LastApply) -> None:
-        if attempt.before is None:
+    async def _report_drift(self, attempt: _Attempt, live: LiveObject) -> None:
+        resource, before = attempt.resource, attempt.before
+        if before is None:
             what = "it was deleted"
-        elif attempt.record.hosted and not last.hosted:
-            return  # What changed is the previous host's fields, which were handed over.
-        elif paths := list(drift.changed_paths(attempt.before.manifest, live.manifest)):
+        elif paths := drift.restored_paths(resource, before.manifest, live.manifest):
             who = f" by {first_few(sorted(attempt.writers))}" if attempt.writers else ""
-            what = f"{first_few(drift.shown_paths(paths, attempt.resource.sensitive))} changed{who}"
+            what = f"{first_few(drift.shown_paths(paths, resource.sensitive))} changed{who}"
         else:
             return
         description = f"{live.target}: {what}"
@@ -220,21 +237,29 @@ class Syncer:
         await self._events.record("DriftUndone", f"Restored {description}", warning=True)
 
     async def _start_watches(self, entry: InventoryEntry) -> None:
-        await self._context.watches.start(entry.target)
-        if entry.applied and entry.applied.autoscaler:
-            await self._context.watches.start(ObjectId.parse(entry.applied.autoscaler))
+        for id in (entry.id, *(entry.applied.depends_on if entry.applied else ())):
+            await self._context.watches.start(ObjectId.parse(id))
 
     def _content(self, resource: Resource) -> str:
-        if ObjectId.parse(resource.id).is_a(SECRET):
+        target, manifest = ObjectId.parse(resource.id), volatile.stable_content(resource)
+        if target.is_a(SECRET):
             # A hash of the Secret alone would let readers of the inventory guess a weak password.
             return short_hash([self._digest, resource.id])
-        digest = self._digest if _has_changing_fields(resource) else ""
-        return short_hash([volatile.stable_content(resource), digest])
+        if target.is_a(JOB):
+            # What the Subscription stamps on a Job is no reason to run it again.
+            stamped = labels_of(self._owner.subscription.manifest).items()
+            labels = {k: v for k, v in labels_of(manifest).items() if (k, v) not in stamped}
+            notes = {k: v for k, v in annotations_of(manifest).items() if k not in _STAMPS}
+            manifest = manifest | {"metadata": [labels, notes]}
+        return short_hash([manifest, self._digest if _has_changing_fields(resource) else ""])
 
     def _settings(self, resource: Resource) -> str:
-        ignored = ignored_paths(self._options.ignore_rules, ObjectId.parse(resource.id))
-        option = self._owner.reconcile_option(resource)
-        return short_hash([ignored, option]) if ignored or option != "merge" else ""
+        target, option = ObjectId.parse(resource.id), self._owner.reconcile_option(resource)
+        ignored = ignored_paths(self._options.ignore_rules, target)
+        stamps = resource.manifest["metadata"].get("labels") if target.is_a(JOB) else None
+        return (
+            short_hash([ignored, option, stamps]) if ignored or stamps or option != "merge" else ""
+        )
 
 
 def _has_changing_fields(resource: Resource) -> bool:

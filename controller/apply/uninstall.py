@@ -5,13 +5,14 @@ is asked only about the other Subscriptions on the same URL, which may want some
 """
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from controller.apply.applier import Applier
 from controller.apply.handover import Handover
+from controller.apply.holds import Hold
 from controller.apply.hooks import HookRunner
-from controller.apply.prune import Hold, Pruner, outlives_delete_hooks
-from controller.errors import ObjectRefused
+from controller.apply.prune import Pruner, outlives_delete_hooks
+from controller.errors import ApiUnavailable, InventoryDamaged, InventoryTooNew, ObjectRefused
 from controller.inventory.model import release_of
 from controller.inventory.store import InventoryStore
 from controller.kube.kinds import NAMESPACE
@@ -26,7 +27,7 @@ async def uninstall(
     runner = HookRunner(applier, store, events, handover, "deletion")
     hooks = await store.load_delete_hooks(applier.owner.cluster_admin)
     releases = set(filter(None, map(release_of, hooks)))
-    releases -= await handover.releases_of_others(releases)
+    releases = await pruner.to_uninstall(releases, inventory.entries)
     async with _skip_refusal_if_terminating(applier, events):
         await runner.run("pre-delete", hooks, releases)
     async with _skip_refusal_if_terminating(applier, events):
@@ -38,6 +39,16 @@ async def uninstall(
     if pruner.holds:
         await store.save()
     return pruner.holds
+
+
+async def hand_over_only(
+    applier: Applier, store: InventoryStore, events: EventRecorder, handover: Handover
+) -> None:
+    """Delete nothing, but pass on what others want. No refusal may keep the Subscription."""
+    for entry in store.inventory.entries:
+        entry.prune = False
+    with suppress(ObjectRefused, ApiUnavailable, InventoryDamaged, InventoryTooNew):
+        await Pruner(applier, store, events, handover).prune(list(store.inventory.entries))
 
 
 @asynccontextmanager

@@ -38,8 +38,7 @@ class _Record:
         for entry in self.entries.values():
             yield entry.id
             yield from entry.conflicts
-            if entry.applied and entry.applied.autoscaler:
-                yield entry.applied.autoscaler
+            yield from entry.applied.depends_on if entry.applied else ()
 
 
 class Inventories:

@@ -41,8 +41,10 @@ class LastApply(WireModel):
     """The object's hosting annotation named this Subscription."""
     may_vanish: bool = False
     """The object is a Job that has finished or has a TTL, so its absence is no drift."""
-    autoscaler: str | None = None
-    """The id of the autoscaler to which the object's replicas were left."""
+    depends_on: dict[str, str] = Field(default_factory=dict)
+    """The id and mark of the autoscaler that has its replicas, or of a CRD that lacked fields."""
+    ignored: list[str] = Field(default_factory=list)
+    """A hash of the path of each ignored field that the manifest had."""
 
 
 class InventoryEntry(WireModel):
@@ -124,6 +126,8 @@ class Inventory(Rendered):
     """The URLs of the Channels that the objects came from, as `repository_key` gives them."""
     warnings: list[str] = Field(default_factory=list)
     """A hash of each warning about the answer that an Event has reported."""
+    refreshed: str | None = None
+    """A hash of the last `manual-refresh-time` that was acted on."""
     tombstones: dict[str, AwareDatetime] = Field(default_factory=dict)
     """The ids of recently pruned objects, each with the time when it was pruned."""
 

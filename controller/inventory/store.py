@@ -95,13 +95,19 @@ class InventoryStore:
                 data = {"hooks.json.gz": _pack(record.model_dump_json())}
                 await self._api.apply(self._path(SECRET), self._manifest(SECRET, data=data))
             else:
-                await self._api.delete(self._path(SECRET))
+                await self._delete(SECRET)
 
     async def delete(self) -> None:
         """Delete the stored hooks and the inventory."""
         for kind in (SECRET, CONFIG_MAP):
-            await self._api.delete(self._path(kind))
+            await self._delete(kind)
         self.on_write(None)
+
+    async def _delete(self, kind: Kind) -> None:
+        """The preconditions keep a replaced leader's late request off a successor's record."""
+        if stored := await self._api.find(self._path(kind)):
+            checked = {name: stored["metadata"][name] for name in ("uid", "resourceVersion")}
+            await self._api.delete(self._path(kind), **checked)
 
     async def _update(self, manifest: Manifest) -> Manifest:
         manifest["metadata"]["resourceVersion"] = self.version

@@ -2,8 +2,8 @@
 
 The informer lists the objects once, and then watches from the list's resourceVersion. If the
 connection breaks, it resumes from the last version that it saw, with a growing delay. After any
-other failure, events may have been lost. It then lists again and reports the differences
-from its cache, so that no change or deletion is missed.
+other failure, such as 410 Gone, events may have been lost. It then lists again and reports the
+differences from its cache, so that no change or deletion is missed.
 
 For Secrets, ConfigMaps and CRDs a controller needs to know only that one changed. With
 `versions_only` the informer asks for metadata alone and keeps just the resourceVersions, so the
@@ -12,19 +12,22 @@ cluster's Secrets are not held in memory.
 
 import asyncio
 import random
+import time
 from collections.abc import Callable
 from contextlib import aclosing
 
 import structlog
 
 from controller.errors import ClusterUnreachable
-from controller.kube.api import JSON, METADATA, Api, ApiError
+from controller.kube.api import JSON, METADATA, Api, ApiError, NotConnected
 from controller.kube.kinds import Kind
 from controller.objects import Key, key_of
 from fetcher.models import Manifest
 
 log = structlog.get_logger()
 
+_RESUME_TRIES = 2
+_WORKING_SECONDS = 30
 _MAX_DELAY_SECONDS = 15
 _MAX_DELAY_IF_FORBIDDEN_SECONDS = 300
 
@@ -43,7 +46,7 @@ class Informer:
         self.objects: dict[Key, Manifest] = {}
         self._api, self._versions_only = api, versions_only
         self._versions: dict[Key, str] = {}
-        self._resume_version = ""
+        self._resume_version, self._failures = "", 0
         self.on_change: Callable[[Kind, Key, str], None] = lambda kind, key, version: None
         """Called for each change with the new resourceVersion, which is empty for a deletion."""
 
@@ -67,16 +70,20 @@ class Informer:
 
     async def run(self) -> None:
         """Keep the cache current until the task is cancelled."""
-        delay = 0.5
         while True:
+            started_at, longest = time.monotonic(), _MAX_DELAY_SECONDS
             try:
-                await (self._watch() if self._resume_version else self.load())
-                delay = 0.5
+                if not self._resume_version:
+                    await self.load()
+                await self._watch()
+                self._failures = 0
             except Exception as error:
+                has_worked = time.monotonic() > started_at + _WORKING_SECONDS
+                self._failures = 1 if has_worked else self._failures + 1
                 self._on_failure(error)
-                is_forbidden = isinstance(error, ApiError) and error.code in (403, 405)
-                longest = _MAX_DELAY_IF_FORBIDDEN_SECONDS if is_forbidden else _MAX_DELAY_SECONDS
-                delay = min(delay * 2, longest)
+                if isinstance(error, ApiError) and error.code in (403, 405):
+                    longest = _MAX_DELAY_IF_FORBIDDEN_SECONDS
+            delay = min(0.5 * 2 ** min(self._failures, 10), longest)
             await asyncio.sleep(delay * random.uniform(0.5, 1))
 
     def _on_failure(self, error: Exception) -> None:
@@ -84,7 +91,9 @@ class Informer:
         is_expected = isinstance(error, ApiError | ClusterUnreachable)
         cause = str(error) if is_expected else type(error).__name__
         log.warning("watch broke", kind=self.kind.name, cause=cause)
-        if not isinstance(error, ClusterUnreachable):  # Usually 410 Gone, so list again.
+        # A proxy may break every watch, and still let lists through.
+        may_resume = isinstance(error, ClusterUnreachable) and self._failures <= _RESUME_TRIES
+        if not (may_resume or isinstance(error, NotConnected)):
             self._resume_version, self.is_current = "", False
 
     async def _watch(self) -> None:

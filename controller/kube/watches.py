@@ -5,7 +5,9 @@ a Subscription set are unchanged for as long as its own entry there is, and an o
 enough to see drift. Only a few hashes are kept of each object. A change of the status, or of a
 field that somebody else added, leaves the Subscription's own hash as it is.
 
-Jobs are watched in full, since it matters whether one had finished when it disappeared.
+Jobs are watched in full, since it matters whether one had finished when it disappeared, and so are
+autoscalers, for their targets. How an object is applied can depend on an autoscaler or on its CRD,
+so those two kinds also have a `mark`, which changes when the dependent object needs another look.
 
 A kind that cannot be watched, because RBAC or its API forbids that, is never `current`. Callers
 then read each object instead.
@@ -22,7 +24,7 @@ from controller.kube.api import Api, ApiError
 from controller.kube.completion import completion_of
 from controller.kube.discovery import Discovery
 from controller.kube.informer import Informer
-from controller.kube.kinds import JOB, Kind, ObjectId
+from controller.kube.kinds import AUTOSCALER, CRD, JOB, Kind, ObjectId
 from controller.objects import Key, host_of, key_of
 from fetcher.formats.objects import json_digest
 from fetcher.models import Manifest
@@ -66,8 +68,16 @@ def observe(live: Manifest, is_job: bool) -> Observation:
     for entry in entries:
         if entry.get("manager", "").startswith(MANAGER_PREFIX):
             own.setdefault(entry["manager"], []).append(entry)
-    # The scalers are covered by name: an autoscaler's next step is no news, but a person's is.
-    scalers = [entry.get("manager") for entry in entries if entry.get("subresource") == "scale"]
+    # Whoever sets the replicas counts even where the Subscription has left them to an autoscaler.
+    # The time is left out for the `scale` subresource, so that the autoscaler's steps are no news.
+    scalers = [
+        entry.get("manager")
+        if entry.get("subresource")
+        else [entry.get("manager"), entry.get("time")]
+        for entry in entries
+        if not entry.get("manager", "").startswith(MANAGER_PREFIX)
+        if entry.get("subresource") or "f:replicas" in entry.get("fieldsV1", {}).get("f:spec", {})
+    ]
     common = [metadata.get("uid"), host_of(live), scalers]
     others = [entry for entry in entries if entry.get("subresource") != "scale"]
     return Observation(
@@ -77,6 +87,13 @@ def observe(live: Manifest, is_job: bool) -> Observation:
         is_finished=is_job and completion_of(live) is not None,
         is_terminating="deletionTimestamp" in metadata,
     )
+
+
+def mark_of(target: ObjectId, manifest: Manifest) -> str | None:
+    if target.is_a(AUTOSCALER):
+        reference = (manifest.get("spec") or {}).get("scaleTargetRef") or {}
+        return f"{reference.get('kind')}/{reference.get('name')}"
+    return str(manifest["metadata"].get("generation")) if target.is_a(CRD) else None
 
 
 class Watches:
@@ -112,6 +129,10 @@ class Watches:
         watch = self._watches.get(target[:2])
         return watch is not None and watch.has(target[2:])
 
+    def mark(self, target: ObjectId) -> str | None:
+        watch = self._watches.get(target[:2])
+        return watch.marks.get(target[2:]) if watch else None
+
     def get(self, target: ObjectId) -> Observation | None:
         """The object's observation, if it exists and some Subscription has fields in it."""
         watch = self._watches.get(target[:2])
@@ -122,7 +143,8 @@ class _KindWatch(Informer):
     def __init__(self, api: Api, kind: Kind, owner: Watches, tasks: asyncio.TaskGroup) -> None:
         super().__init__(api, kind, versions_only=True)
         self._owner, self._is_job = owner, kind.resource == JOB.resource
-        self._metadata_only = not self._is_job
+        self._metadata_only = kind.resource not in (JOB.resource, AUTOSCALER.resource)
+        self.marks: dict[Key, str] = {}
         self.observations: dict[Key, Observation] = {}
         self.has_answered = asyncio.Event()
         self.task = tasks.create_task(self.run())
@@ -142,19 +164,26 @@ class _KindWatch(Informer):
             self.task.cancel()  # Its CRD is gone. `start` makes a new watch if it comes back.
 
     def _trimmed(self, item: Manifest) -> Manifest:
-        return super()._trimmed(item) | {"observation": observe(item, self._is_job)}
+        mark = mark_of(self._target(key_of(item)), item)
+        return super()._trimmed(item) | {"observation": observe(item, self._is_job), "mark": mark}
+
+    def _target(self, key: Key) -> ObjectId:
+        return ObjectId(self.kind.group, self.kind.name, *key)
 
     def _store(self, item: Manifest) -> None:
         key, observation = key_of(item), item["observation"]
         is_new, earlier = not self.has(key), self.observations.pop(key, None)
         super()._store(item)
+        if item["mark"] != self.marks.get(key):
+            self.marks[key], is_new = item["mark"], True
         if observation.own_states:
             self.observations[key] = observation
         if is_new or earlier != self.observations.get(key):
-            self._owner.on_change(ObjectId(self.kind.group, self.kind.name, *key))
+            self._owner.on_change(self._target(key))
 
     def _remove(self, key: Key, last: Manifest | None) -> None:
         super()._remove(key, last)
+        self.marks.pop(key, None)
         if (earlier := self.observations.pop(key, None)) and self._is_job and last:
             self._owner.deleted_jobs[earlier.uid] = completion_of(last) is not None
-        self._owner.on_change(ObjectId(self.kind.group, self.kind.name, *key))
+        self._owner.on_change(self._target(key))

@@ -117,3 +117,17 @@ def test_a_pruned_object_that_somebody_restores_stays(site, git):
     site.reconciler.restart()
     app.sync()
     assert app.data == {"a": "1", "b": "1"}
+
+
+def test_its_late_delete_misses_the_inventory_of_a_successor(site, start, tmp_path, git):
+    repository = git.repository({"a.yaml": cm("a")})
+    app = site.tenant().subscribe(repository)
+    app.expect()
+    record = f"/configmaps/{app.record}"
+    with late_request(
+        site, start, tmp_path, "DELETE", record, lambda: app.unsubscribe(wait=False)
+    ) as codes:
+        app.unsubscribe()
+        app.create(app.objects(repository)[-1])
+        app.expect()
+    assert (codes, len(app.inventory["entries"])) == ([409], 1)

@@ -49,10 +49,11 @@ def test_a_restart_writes_nothing_and_a_pass_at_rest_reads_nothing(site, with_fl
     for app in apps:
         app.expect()
 
+    tenant.sync()
     with site.reconciler.killed("--poll-seconds", "1"):
         requests = audit.take()
         assert ("patch", "configmaps") in requests
-        assert ("get", "configmaps") not in requests
+        assert requests.count(("get", "configmaps")) == 1  # The refresh reads its inventory.
     await_passes(apps, 1)
     requests = audit.take()
     assert {resource for verb, resource in requests if verb in WRITES} == NOT_OBJECTS

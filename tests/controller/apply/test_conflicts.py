@@ -61,10 +61,13 @@ def test_equal_manifests_are_no_conflict_though_the_server_rewrites_them(site, g
 
     repository, a, b = one_after_the_other(site, git, web("0.5"), web("0.5"))
     b.expect()
+    for app in (a, b):
+        app.sync()
     live = a.get("Deployment", "web")
     for app in (a, b):
         app.sync()
     assert a.get("Deployment", "web") == live
+    a.pause()
     repository.commit({"a/x.yaml": web("2"), "b/x.yaml": web("2")})
     b.sync()
     eventually(lambda: limit() == {"limits": {"cpu": "2"}})

@@ -1,12 +1,14 @@
-"""Drift is seen by a watch: sources are polled every 3 minutes, and no test asks for a pass."""
+"""Drift is seen by a watch. Sources are polled only every 3 minutes."""
 
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.controller.harness import HOSTING, decoded, deployment, manifest, text
+from tests.controller.harness import HOSTING, crd, decoded, deployment, manifest, text
+from tests.servers.kube_proxy import KubeProxy
 from tests.support.objects import chart, cm, secret
 from tests.support.programs import eventually
+from tests.support.web import Reply
 
 pytestmark = pytest.mark.slow
 
@@ -143,3 +145,89 @@ def test_it_backs_off_from_a_writer_that_keeps_fighting(site, git):
     *_, fifth, sixth = sorted(datetime.fromisoformat(e["firstTimestamp"]) for e in events)
     assert sixth - fifth >= timedelta(seconds=9)
     app.sync()
+
+
+def test_drift_is_undone_while_the_newest_commit_is_broken_unless_paused(site, git):
+    repository = git.repository({"a.yaml": cm("a"), "b.yaml": cm("b")})
+    app = site.tenant().subscribe(repository)
+    app.expect()
+    repository.commit({"b.yaml": "kind: [\napiVersion: v1\n"})
+    app.refresh()
+    app.expect("InvalidManifest")
+    app.delete("ConfigMap", "a")
+    eventually(lambda: app.events("DriftUndone"))
+    assert (app.data, app.status["reason"]) == ({"a": "1", "b": "1"}, "InvalidManifest")
+
+    def paused_requests():
+        return [r for r in app.requests if r["subscription"]["metadata"]["labels"]]
+
+    app.edit(labels={"subscription-pause": "true"})
+    eventually(paused_requests)
+    app.delete("ConfigMap", "a")
+    count = len(paused_requests())
+    eventually(lambda: len(paused_requests()) > count + 2)
+    assert app.data == {"b": "1"}
+
+
+def test_a_fight_in_a_rollout_that_is_stuck_is_reported_too(site, git):
+    web = scalable()
+    web["spec"]["template"]["metadata"]["annotations"] = {"rollme": "{{ randAlphaNum 8 }}"}
+    app = site.tenant().subscribe(git.repository(chart(template=cm("Bad_Name") + text(web))))
+    app.expect("Refused")
+    app.patch("Deployment", "web", {"spec": {"replicas": 3}}, "operator")
+    [message] = eventually(lambda: app.events("DriftUndone"))
+    assert message.endswith("web: /spec/replicas changed by operator")
+
+
+def test_a_refresh_undoes_what_no_watch_can_see(site, git):
+    web = scalable()
+    first, second = ({"name": name, "image": "example.test/init:1"} for name in ("first", "second"))
+    web["spec"]["template"]["spec"]["initContainers"] = [first, second]
+    app = site.tenant().subscribe(git.repository({"a.yaml": text(web)}))
+    app.expect()
+    before = app.get("Deployment", "web")["spec"]
+    swapped = before["template"]["spec"]["initContainers"][::-1]
+    app.patch("Deployment", "web", {"spec": {"template": {"spec": {"initContainers": swapped}}}})
+    app.sync()
+    assert app.get("Deployment", "web")["spec"] == before
+
+
+def test_a_field_that_was_unknown_is_applied_once_its_crd_has_it(site, git):
+    def schema(*names):
+        spec = {"type": "object", "properties": {name: {"type": "string"} for name in names}}
+        definition = crd("Widget")
+        definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"] = {
+            "type": "object",
+            "properties": {"spec": spec},
+        }
+        return text(definition)
+
+    site.kube.kubectl("apply", "-f", "-", stdin=schema("a"))
+    widget = manifest("Widget", "w", spec={"a": "1", "b": "2"})
+    app = site.tenant().subscribe(git.repository({"w.yaml": text(widget)}))
+    app.expect()
+    assert app.get("Widget", "w")["spec"] == {"a": "1"}
+    site.kube.kubectl("apply", "-f", "-", stdin=schema("a", "b"))
+    eventually(lambda: app.get("Widget", "w")["spec"] == widget["spec"])
+    assert app.events("DriftUndone") == []
+
+
+def test_drift_is_undone_behind_a_proxy_that_blocks_watches(site, start, tmp_path, git):
+    proxy, app = start(KubeProxy, site.kube), site.tenant()
+    app.subscribe(git.repository({"a.yaml": text(scalable())})).expect()
+    blocked = []
+
+    def block(call):
+        if "watch=1" in call.target and call.path.endswith("/deployments"):
+            blocked.append(call)
+            return Reply(403, "<html>Blocked</html>")
+        return None
+
+    proxy.intercept = block
+    with (
+        site.reconciler.killed(),
+        site.reconciler.another(tmp_path / "log", "--no-leader-elect", via=proxy.url),
+    ):
+        eventually(lambda: blocked)
+        app.delete("Deployment", "web")
+        eventually(lambda: app.get("Deployment", "web"))

@@ -21,6 +21,7 @@ def controllers(kube):
         "horizontalpodautoscaling",
         "ttl-after-finished",
         "garbagecollector",
+        "clusterrole-aggregation",
         "persistentvolume-binder",
         "deployment",
     ):
@@ -33,8 +34,8 @@ def web(replicas=1, **container):
     return item
 
 
-def autoscaler(least):
-    target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}
+def autoscaler(least, name="web"):
+    target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": name}
     spec = {"scaleTargetRef": target, "minReplicas": least, "maxReplicas": 9}
     return manifest("HorizontalPodAutoscaler", "web", spec=spec)
 
@@ -52,7 +53,7 @@ def test_replicas_are_the_autoscalers_for_as_long_as_there_is_one(site, git):
     app = site.tenant().subscribe(repository)
     app.expect()
     eventually(lambda: replicas(app) == 5)
-    eventually(lambda: record_of(app, "Deployment").get("autoscaler"))
+    eventually(lambda: record_of(app, "Deployment").get("dependsOn"))
     generation = app.get("Deployment", "web")["metadata"]["generation"]
     repository.commit(chart(template=text(web(image="example.test/app:2"), autoscaler(5))))
     app.sync()
@@ -177,6 +178,7 @@ def test_a_finished_job_runs_again_only_when_its_manifest_changes(site, git):
     eventually(lambda: app.get("Job", "migrate") is None)
     app.sync()
     repository.commit({"a.yaml": cm("a", "2")})
+    app.edit(labels={"team": "blue"})
     app.sync()
     site.reconciler.restart()
     app.sync()
@@ -206,10 +208,12 @@ def test_a_job_comes_back_only_if_it_was_deleted_unfinished(site, git, spec):
     app.expect()
     app.delete("Job", "j")
     eventually(lambda: app.events("DriftUndone"))
+    app.pause()
     app.finish("j")
     eventually(lambda: record_of(app, "Job").get("mayVanish"))
     app.delete("Job", "j")
     site.reconciler.restart()
+    app.resume()
     app.sync()
     assert app.get("Job", "j") is None
 
@@ -268,6 +272,7 @@ def test_ignore_fields_names_more(site, git, option):
 
     repository.commit(files("2"))
     app.sync()
+    assert "gone" not in app.get("ConfigMap", "a")["data"]
     assert (app.data, app.get("Secret", "007")["data"]) == ({"a": "theirs"}, {"k": "MQ=="})
     app.edit(annotations={f"{OCM}/ignore-fields": None})
     eventually(lambda: (app.data, replicas(app)) == ({"a": "2"}, 2))
@@ -306,3 +311,55 @@ def test_replace_merges_a_namespace_a_service_and_an_account(site, git):
         False,
     ]
     assert {app.identity(*name)[1] for name in names} == {app.key}
+
+
+def test_replace_leaves_an_aggregated_roles_rules_and_autoscaled_replicas(site, git):
+    label = {"example.test/part": "true"}
+    whole = manifest(
+        "ClusterRole", "whole", aggregationRule={"clusterRoleSelectors": [{"matchLabels": label}]}
+    )
+    rules = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
+    objects = (
+        whole,
+        manifest("ClusterRole", "part", labels=label, rules=rules),
+        web(3),
+        autoscaler(1),
+    )
+    app = site.admin().subscribe(
+        git.repository({"a.yaml": text(*objects)}), at={"reconcile-option": "replace"}
+    )
+    app.expect()
+    eventually(lambda: app.get("ClusterRole", "whole").get("rules"))
+    app.patch("Deployment", "web", {"spec": {"replicas": 6}}, "kubectl-edit")
+    app.sync()
+    assert (replicas(app), app.events("DriftUndone")) == (6, [])
+
+
+def test_replicas_return_when_the_autoscaler_gets_another_target(site, git):
+    repository = git.repository({"a.yaml": text(web()), "b.yaml": text(autoscaler(5))})
+    app = site.tenant().subscribe(repository)
+    app.expect()
+    eventually(lambda: record_of(app, "Deployment").get("dependsOn"))
+    repository.commit({"b.yaml": text(autoscaler(5, "other"))})
+    app.refresh()
+    eventually(lambda: replicas(app) == 1)
+
+
+def test_an_ignored_list_and_a_key_in_an_atomic_map(site, git):
+    service = manifest("Service", "s", spec={"ports": [{"port": 80}], "selector": {"app": "web"}})
+    objects = web(env=[{"name": name, "value": "1"} for name in "ABC"]), service
+    ignored = """
+    - {kind: Service, paths: [/spec/selector/hash]}
+    - {kind: Deployment, paths: [/spec/template/spec/containers/0/env]}
+    """
+    app = site.tenant().subscribe(
+        git.repository({"a.yaml": text(*objects)}), at={"ignore-fields": ignored}
+    )
+    app.expect()
+    site.kube.kubectl("set", "env", "-n", app.namespace, "deployment/web", "A-", "B=9")
+    app.patch("Service", "s", {"spec": {"selector": {"hash": "abc"}}}, "rollouts")
+    app.sync()
+    [container] = app.get("Deployment", "web")["spec"]["template"]["spec"]["containers"]
+    assert container["env"] == [{"name": "B", "value": "9"}, {"name": "C", "value": "1"}]
+    assert app.get("Service", "s")["spec"]["selector"] == {"app": "web", "hash": "abc"}
+    assert app.events("DriftUndone") == []

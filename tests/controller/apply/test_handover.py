@@ -5,29 +5,12 @@ Sources are polled every 3 minutes, so the Subscription that a test refreshes se
 
 import pytest
 
-from tests.controller.harness import App, claim, crd, deployment, hook, job, manifest, text
+from tests.controller.apply.monorepo import BROKEN, OFF, PVC, RELEASE, move, pair
+from tests.controller.harness import App, binding, claim, crd, deployment, hook, job, manifest, text
 from tests.support.objects import OCM, chart, cm, under
 from tests.support.programs import eventually
 
 pytestmark = pytest.mark.slow
-
-PVC = "PersistentVolumeClaim"
-OFF = {"reconcile-rate": "off"}
-"""With this annotation a Subscription sees no commit until it is refreshed."""
-
-
-def pair(site, git, files, kind="tenant", **at):
-    """The Subscriptions `a` and `b`, on the folders of those names in one repository."""
-    repository = git.repository({"a/own.yaml": cm("of-a"), "b/own.yaml": cm("of-b"), **files})
-    space = getattr(site, kind)()
-    apps = [space.beside(name).follow(repository, **at) for name in "ab"]
-    for app in apps:
-        app.expect()
-    return repository, *apps
-
-
-def move(repository, name, source, target, content):
-    return repository.commit({f"{source}/{name}.yaml": None, f"{target}/{name}.yaml": content})
 
 
 @pytest.mark.parametrize("kind", ["tenant", "admin"])
@@ -121,6 +104,8 @@ def test_an_object_that_has_moved_back_by_the_time_of_pruning_stays(site, git):
     commit = repository.head()
     b.expect(saying=commit)
     a.finish("j")
+    a.expect("PruningHeld", "wants that in a later revision")
+    a.refresh()
     a.expect(saying=commit)
     assert a.identity("ConfigMap", "x") == before
 
@@ -139,9 +124,7 @@ def test_a_subscription_that_cannot_be_resolved_holds_up_what_has_data(site, git
     ]
     repository, a, b = pair(site, git, {"a/held.yaml": text(*held), "a/x.yaml": cm("x")}, "admin")
     names = [(item["kind"], item["metadata"]["name"]) for item in held]
-    repository.commit(
-        {"a/held.yaml": None, "a/x.yaml": None, "b/broken.yaml": "kind: [\napiVersion: v1\n"}
-    )
+    repository.commit({"a/held.yaml": None, "a/x.yaml": None, "b/broken.yaml": BROKEN})
     message = a.sync("PruningHeld")
     assert (
         f"Subscription {b.key} may want that, and cannot be resolved (InvalidManifest)" in message
@@ -206,60 +189,6 @@ def test_a_namespace_goes_once_the_other_has_pruned_what_is_in_it(site, git):
     eventually(lambda: a.identity("Namespace", "done") is None)
 
 
-def children(root, repository, *names):
-    """The file in which `root` delivers a Subscription for each of these folders."""
-    found = (root.beside(name).objects(repository, at={"git-path": name}) for name in names)
-    return {"root/apps.yaml": text(*(item for objects in found for item in objects))}
-
-
-@pytest.mark.parametrize("owner", ["root", "a"])
-def test_the_commit_that_moves_an_object_also_delivers_its_new_subscription(site, git, owner):
-    root = site.admin().beside("root")
-    repository = git.repository({"a/own.yaml": cm("of-a"), f"{owner}/x.yaml": cm("x")})
-    repository.commit(children(root, repository, "a"))
-    root.follow(repository, **OFF).expect()
-    a, b = root.beside("a"), root.beside("b")
-    a.expect()
-    uid, _ = a.identity("ConfigMap", "x")
-    repository.commit(
-        {f"{owner}/x.yaml": None, "b/x.yaml": cm("x"), **children(root, repository, "a", "b")}
-    )
-    if owner == "a":
-        assert f"{b.key} will want that" in a.sync("PruningHeld")
-    root.refresh()
-    for app in (b, a, root):
-        app.expect(saying=repository.head()) if app is not a or owner == "a" else app.expect()
-    assert a.identity("ConfigMap", "x") == (uid, b.key)
-
-
-def test_apps_that_leave_together_do_not_hold_each_other_up(site, git):
-    root = site.admin().beside("root")
-    files = {f"{name}/data.yaml": text(claim(name)) for name in "ab"}
-    repository = git.repository({"root/own.yaml": cm("root"), **files})
-    repository.commit(children(root, repository, "a", "b"))
-    root.follow(repository).expect()
-    for name in "ab":
-        root.beside(name).expect()
-    repository.commit(dict.fromkeys([*files, "root/apps.yaml"]))
-    root.sync()
-    assert [root.identity(PVC, name) for name in "ab"] == [None, None]
-
-
-def test_a_delivered_subscription_changes_parents_and_keeps_cluster_admin(site, git):
-    child = App(site, site.namespace().namespace, "child")
-    leaf = git.repository({"r.yaml": text(manifest("ClusterRole", "of-child", rules=[]))}, "leaf")
-    delivered = text(*child.objects(leaf))
-    repository, a, b = pair(site, git, {"a/child.yaml": delivered}, "admin", **OFF)
-    child.expect()
-    uid, _ = child.identity("Subscription", "child")
-    commit = move(repository, "child", "a", "b", delivered)
-    a.refresh()
-    a.expect(saying=commit)
-    child.sync()
-    assert child.identity("Subscription", "child") == (uid, b.key)
-    assert all(request["clusterAdmin"] for request in child.requests)
-
-
 @pytest.mark.parametrize("first", ["a", "b"])
 def test_a_release_that_moves_is_upgraded_and_not_uninstalled(site, git, first):
     web = deployment(pod_annotations={"rollme": "{{ randAlphaNum 8 }}"})
@@ -269,10 +198,9 @@ def test_a_release_that_moves_is_upgraded_and_not_uninstalled(site, git, first):
     )
     files = chart(template=text(web, *marks))
     repository = git.repository(under("a/web", files) | {f"{n}/own.yaml": cm(n) for n in "ab"})
-    spec = {"packageOverrides": [{"packageName": "web", "packageAlias": "web"}]}
     space = site.tenant()
     a, b = (
-        space.beside(n).subscribe(repository, at={"git-path": n, **OFF}, spec=spec) for n in "ab"
+        space.beside(n).subscribe(repository, at={"git-path": n, **OFF}, spec=RELEASE) for n in "ab"
     )
     a.expect()
     b.expect()
@@ -287,16 +215,95 @@ def test_a_release_that_moves_is_upgraded_and_not_uninstalled(site, git, first):
     assert a.get("ConfigMap", "pre-delete") is None
 
 
-def test_an_edit_to_a_delivered_subscription_holds_up_no_other_repository(site, git):
-    root, child = site.admin(), App(site, site.namespace().namespace, "child")
-    leaf = git.repository({"a.yaml": cm("leaf")}, "leaf")
-    root.subscribe(git.repository({"child.yaml": text(*child.objects(leaf))}, "root"))
-    repository = git.repository({"own.yaml": cm("own"), "data.yaml": text(claim())})
-    app = site.admin().subscribe(repository)
-    for each in (app, child):
-        each.expect()
-    child.edit({"secondaryChannel": app.key})
-    child.expect("EditedAfterDelivery")
-    repository.commit({"data.yaml": None})
-    app.sync()
-    assert app.identity(PVC, "data") is None
+def test_an_object_that_moved_on_from_a_subscription_that_is_now_deleted(site, git):
+    """The pruner still has the commit that gave the object to `b`."""
+    files = {"a/x.yaml": cm("x"), "c/own.yaml": cm("of-c")}
+    repository, a, b = pair(site, git, files, **OFF)
+    c = a.beside("c").follow(repository, **OFF)
+    c.expect()
+    uid, _ = a.identity("ConfigMap", "x")
+    repository.commit({"a/x.yaml": None, "b/x.yaml": cm("x"), "a/prehook/j.yaml": text(job("j"))})
+    a.refresh()
+    eventually(lambda: a.events("HookRunning"))
+    c.refresh()
+    c.expect(saying=repository.head())
+    b.edit(labels={"subscription-delete-resources": "false"})
+    b.patch("Subscription", "b", {"metadata": {"finalizers": None}})
+    move(repository, "x", "b", "c", cm("x"))
+    b.unsubscribe()
+    a.finish("j")
+    eventually(lambda: a.events("HandedOver") + a.events("Pruned"))
+    assert a.identity("ConfigMap", "x") == (uid, c.key)
+
+
+def test_an_object_is_not_handed_back_to_a_paused_former_host(site, git):
+    repository, a, b = pair(site, git, {"a/x.yaml": cm("x")})
+    a.pause()
+    move(repository, "x", "a", "b", cm("x"))
+    b.sync()
+    repository.commit({"b/x.yaml": None})
+    b.sync()
+    assert a.identity("ConfigMap", "x") is None
+
+
+def test_an_owner_that_leaves_its_objects_in_place_still_hands_them_over(site, git):
+    repository, a, b = pair(site, git, {"a/x.yaml": cm("x")}, **OFF)
+    uid, _ = a.identity("ConfigMap", "x")
+    a.edit(labels={"subscription-pause": "true", "subscription-delete-resources": "false"})
+    a.expect("Paused")
+    move(repository, "x", "a", "b", cm("x"))
+    a.unsubscribe()
+    assert (a.identity("ConfigMap", "x"), set(a.data)) == ((uid, b.key), {"x", "of-a", "of-b"})
+
+
+def test_a_tenant_cannot_keep_a_binding_that_it_may_not_write(site, git):
+    tenant = site.tenant(rights=False)
+    grant = binding("RoleBinding", "reader", "view", tenant.namespace)
+    grant["metadata"]["namespace"] = tenant.namespace
+    platform = git.repository({"own.yaml": cm("own"), "grant.yaml": text(grant)})
+    admin = site.admin().subscribe(platform)
+    admin.expect()
+    tenant.subscribe(git.repository({"grant.yaml": text(grant)}, "tenants")).expect("Forbidden")
+    platform.commit({"grant.yaml": None})
+    admin.sync()
+    assert tenant.identity("RoleBinding", "reader") is None
+
+
+def test_with_the_rate_off_held_pruning_goes_on_but_no_commit_is_rolled_out(site, git):
+    repository, a, b = pair(site, git, {"a/data.yaml": text(claim())}, **OFF)
+    commit = repository.commit({"a/data.yaml": None, "b/broken.yaml": BROKEN})
+    a.refresh()
+    a.expect("PruningHeld")
+    repository.commit({"a/own.yaml": cm("of-a", "unreleased"), "b/broken.yaml": None})
+    b.refresh()
+    a.expect(saying=commit)
+    assert (a.data["of-a"], a.identity(PVC, "data")) == ("1", None)
+
+
+def test_delete_hooks_wait_while_the_heir_cannot_be_resolved(site, git):
+    files = chart(template=text(claim(), hook(job("wipe"), "pre-delete")))
+    repository = git.repository(under("a/web", files) | {f"{n}/own.yaml": cm(n) for n in "ab"})
+    space = site.tenant()
+    a, b = (space.beside(n).subscribe(repository, at={"git-path": n}, spec=RELEASE) for n in "ab")
+    a.expect()
+    b.expect()
+    repository.commit(dict.fromkeys(under("a/web", files)) | {"b/broken.yaml": BROKEN})
+    a.sync("PruningHeld")
+    assert a.events("HookRunning") == []
+    repository.commit({"b/broken.yaml": None})
+    b.refresh()
+    a.finish("wipe")
+    eventually(lambda: a.identity(PVC, "data") is None)
+
+
+@pytest.mark.parametrize("first", ["a", "b"])
+def test_a_finished_job_that_moves_does_not_run_again(site, git, first):
+    migration = text(job("migrate", ttlSecondsAfterFinished=0))
+    repository, a, b = pair(site, git, {"a/j.yaml": migration}, **OFF)
+    a.finish("migrate")
+    a.delete("Job", "migrate")
+    commit = move(repository, "j", "a", "b", migration)
+    for app in (a, b) if first == "a" else (b, a):
+        app.refresh()
+        app.expect(saying=commit)
+    assert a.get("Job", "migrate") is None

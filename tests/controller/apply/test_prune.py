@@ -81,7 +81,7 @@ class FakeCluster:
         return None
 
     async def find(self, path):
-        return (id := self._id_at(path)) and {"metadata": self.metadata[id]}
+        return (id := self._id_at(path)) and {"metadata": dict(self.metadata[id])}
 
     get = find
 
