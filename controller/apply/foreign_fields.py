@@ -102,7 +102,8 @@ class ForeignFields:
         """
         if _BOOKKEEPING.match(pointer):
             return
-        probe = node = copy.deepcopy(self.manifest)
+        probe = copy.deepcopy(self.manifest)
+        node: Any = probe
         for step in pointer.split("/")[1:]:
             if not (place := locate(node, f"/{step}")):
                 if not isinstance(node, dict):
