@@ -71,10 +71,11 @@ def time_reconciler(app: Any, repository: Any, names: list[str]) -> float:
 def await_subscribed(kube: Any, namespace: str, waiting: set[str], revision: str = "") -> None:
     """Watch until all are Subscribed. Polling would take CPU from what is being measured."""
     url = f"{kube.url}/apis/{OCM}/v1/namespaces/{namespace}/subscriptions"
-    params = {"watch": 1, "timeoutSeconds": _WATCH_SECONDS}
+    params = {"watch": 1, "resourceVersion": "0", "timeoutSeconds": _WATCH_SECONDS}
     with kube.http.get(url, params=params, stream=True) as events:
         for line in events.iter_lines():
-            subscription = json.loads(line)["object"]
+            if (subscription := json.loads(line)["object"])["kind"] == "Status":
+                raise SystemExit(f"the watch failed: {subscription['message']}")
             status = subscription.get("status", {})
             if status.get("phase") == "Subscribed" and revision in status["message"]:
                 waiting.discard(subscription["metadata"]["name"])
