@@ -5,7 +5,7 @@ Subscription it uninstalls instead. `worker` decides when a pass is made.
 
 Two kinds of pass use the last answer that was rolled out. If the source cannot be resolved, drift
 from that answer is still undone. And with the reconcile rate `off`, pruning that was held is tried
-again without looking at the source, which would roll out commits that nobody asked for.
+again by that answer, since rolling out a newer one would apply commits that nobody asked for.
 """
 
 import asyncio
@@ -33,7 +33,15 @@ from controller.apply.releases import update_records
 from controller.apply.rollout import Rollout
 from controller.apply.sync import SyncOptions
 from controller.apply.uninstall import hand_over_only, uninstall
-from controller.errors import PruningHeld, ReconcileError, first_few
+from controller.errors import (
+    ApiUnavailable,
+    InventoryDamaged,
+    InventoryTooNew,
+    ObjectRefused,
+    PruningHeld,
+    ReconcileError,
+    first_few,
+)
 from controller.inventory.model import delivery_fingerprint
 from controller.inventory.store import InventoryStore
 from controller.kube.watches import short_hash
@@ -101,15 +109,15 @@ class Passes:
         self._in_flight: set[str] | None = None
 
     async def run(
-        self, subscription: SubscriptionObject, max_age_seconds: float | None, keep_answer: bool
+        self, subscription: SubscriptionObject, max_age_seconds: float | None, prune_only: bool
     ) -> Outcome:
-        """Make a pass. With `keep_answer`, the service is asked only if the last answer is void."""
+        """Make a pass. With `prune_only`, a newer answer than the last one is not rolled out."""
         has_failed, self.outcome = self.outcome.error is not None, Outcome()
         try:
             if subscription.is_deleted:
                 await self._finalize(subscription)
             elif subscription.is_local:
-                await self._deploy(subscription, has_failed, max_age_seconds, keep_answer)
+                await self._deploy(subscription, has_failed, max_age_seconds, prune_only)
             else:
                 await self.status.not_local()
         except Interrupted:
@@ -118,6 +126,10 @@ class Passes:
             self.outcome.error = error
             await self.status.failed(error)
         return self.outcome
+
+    def forget_answer(self) -> None:
+        """Stop using the last answer, because the Subscription or what it names has changed."""
+        self._rolled_out = None
 
     async def report(self, is_new: bool = False) -> None:
         """Write the status after a pass that succeeded. It also depends on other Subscriptions."""
@@ -130,7 +142,7 @@ class Passes:
         subscription: SubscriptionObject,
         has_failed: bool,
         max_age_seconds: float | None,
-        keep_answer: bool,
+        prune_only: bool,
     ) -> None:
         outcome, mark = self.outcome, subscription.annotation(MANUAL_REFRESH)
         refreshed = short_hash(mark) if mark is not None else None
@@ -145,23 +157,28 @@ class Passes:
         applier = Applier(self._context.apply, owner, self._deleted)
         last = self._last_answer(owner, store)
         try:
-            if not (answer := last if keep_answer and not is_refresh else None):
-                resolving = self.desired.resolve(applier, store.inventory, max_age_seconds)
-                answer = await interruptible(self._woken, resolving)
+            resolving = self.desired.resolve(applier, store.inventory, max_age_seconds)
+            answer = await interruptible(self._woken, resolving)
         except FetcherError:
-            if last and last.response.schedule.requeue_after_seconds:
+            if last and _is_defended(last, subscription) and not store.inventory.progress:
                 outcome.defended = last
                 store = await self._open_store(subscription, reread=False)
+                rollout = self._rollout(last, applier, store, replace(options, is_refresh=False))
                 with suppress(ReconcileError):
-                    await self._rollout(
-                        last, applier, store, replace(options, is_refresh=False)
-                    ).repair()
+                    await rollout.repair()
             raise
+        if last and prune_only and not answer.response.schedule.blocked:
+            store = await self._open_store(subscription, reread=False)
+            rollout = self._rollout(last, applier, store, options)
+            outcome.answer, outcome.holds = last, rollout.holds
+            await rollout.retry_pruning()
+            outcome.is_applied = True
+            await self.report()
+            return
         outcome.answer = answer
         self._refreshed = store.inventory.refreshed = refreshed
-        await self.status.warn(
-            answer, unused_rules(options.ignore_rules, answer.result), store.inventory
-        )
+        warnings = unused_rules(options.ignore_rules, answer.result)
+        await self.status.warn(answer, warnings, store.inventory)
         if answer.response.schedule.blocked:
             await self.status.blocked(answer)
             return
@@ -189,21 +206,31 @@ class Passes:
         if FINALIZER not in subscription.finalizers:
             return
         store = await self._open_store(subscription, reread=True)
+        if subscription.keeps_resources:
+            # No refusal may keep the Subscription, since this label must end a stuck deletion.
+            with suppress(ObjectRefused, ApiUnavailable, InventoryDamaged, InventoryTooNew):
+                applier, handover = self._for_deletion(subscription, store)
+                await hand_over_only(applier, store, self._events, handover)
+        else:
+            applier, handover = self._for_deletion(subscription, store)
+            if holds := await uninstall(applier, store, self._events, handover):
+                self.outcome.holds = holds
+                raise PruningHeld(describe_holds(holds))
+            if self._in_flight and (late := self._in_flight & store.inventory.tombstones.keys()):
+                self._context.tasks.create_task(tombstones.sweep(applier, late))
+        await store.delete()
+        await set_finalizer(self._api, subscription, present=False)
+        log.info("Finalized", subscription=str(subscription))
+
+    def _for_deletion(
+        self, subscription: SubscriptionObject, store: InventoryStore
+    ) -> tuple[Applier, Handover]:
         applier = Applier(
             self._context.apply, self._context.roster.owner(subscription), self._woken
         )
         # A push just before the deletion may have moved objects, so peers are resolved anew.
-        handover = Handover(applier, store, self._events, self._context.peers, datetime.now(UTC))
-        if subscription.keeps_resources:
-            await hand_over_only(applier, store, self._events, handover)
-        elif holds := await uninstall(applier, store, self._events, handover):
-            self.outcome.holds = holds
-            raise PruningHeld(describe_holds(holds))
-        elif self._in_flight and (late := self._in_flight & store.inventory.tombstones.keys()):
-            self._context.tasks.create_task(tombstones.sweep(applier, late))
-        await store.delete()
-        await set_finalizer(self._api, subscription, present=False)
-        log.info("Finalized", subscription=str(subscription))
+        now = datetime.now(UTC)
+        return applier, Handover(applier, store, self._events, self._context.peers, now)
 
     async def _open_store(self, subscription: SubscriptionObject, reread: bool) -> InventoryStore:
         store = await self._context.apply.inventories.open(str(subscription), reread)
@@ -220,27 +247,12 @@ class Passes:
         return Rollout(answer, applier, store, self._events, handover, options)
 
     def _last_answer(self, owner: Owner, store: InventoryStore) -> Answer | None:
-        """The answer that was last rolled out, if it may be applied without asking the service."""
-        last, manifest = self._rolled_out, owner.subscription.manifest
-        if (
-            last is None
-            or store.inventory.progress
-            or last.owner.cluster_admin != owner.cluster_admin
-        ):
+        """The answer that was last rolled out, unless the Subscription has changed since."""
+        if (last := self._rolled_out) is None or last.owner.cluster_admin != owner.cluster_admin:
             return None
-        # Only the service says whether a time window is open.
-        if is_true(labels_of(manifest).get(PAUSE_LABEL)) or owner.subscription.spec.get(
-            "timewindow"
-        ):
-            return None
-        is_same = delivery_fingerprint(manifest) == delivery_fingerprint(
-            last.owner.subscription.manifest
-        )
-        return (
-            last.answer
-            if is_same and last.answer.response.digest == store.inventory.digest
-            else None
-        )
+        then, now = (delivery_fingerprint(o.subscription.manifest) for o in (last.owner, owner))
+        is_current = then == now and last.answer.response.digest == store.inventory.digest
+        return last.answer if is_current else None
 
     def _caveats(self, owner: Owner) -> list[Caveat]:
         caveats = []
@@ -255,3 +267,10 @@ class Passes:
             )
             caveats.append(Caveat("DriftBackoff", message))
         return caveats
+
+
+def _is_defended(last: Answer, subscription: SubscriptionObject) -> bool:
+    """Whether drift may be undone without the service, which alone says if a window is open."""
+    is_paused = is_true(labels_of(subscription.manifest).get(PAUSE_LABEL))
+    is_polled = bool(last.response.schedule.requeue_after_seconds)
+    return is_polled and not (is_paused or subscription.spec.get("timewindow"))

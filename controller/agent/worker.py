@@ -60,6 +60,8 @@ class Worker:
     def wake(self, affects_answer: bool = True) -> None:
         """Start the next pass as soon as possible, and reset the backoff."""
         self.desired.invalidate()
+        if affects_answer:
+            self._passes.forget_answer()
         self._context.roster.note_change(affects_answer)
         self._pacing.reset()
         self._woken.set()
@@ -71,16 +73,16 @@ class Worker:
 
     async def run(self) -> None:
         """Reconcile until the task is cancelled."""
-        keep_answer = False
+        prune_only = False
         while True:
-            keep_answer &= not self._woken.is_set()
+            prune_only &= not self._woken.is_set()
             self._woken.clear()
             try:
-                outcome = await self._passes.run(self.subscription, self._max_age(), keep_answer)
-                # With the rate `off`, only a degraded answer or a wake has the source asked again.
-                is_off = outcome.answer and not self._pacing.poll_period(outcome.answer)
-                is_whole = outcome.answer is not None and not outcome.answer.degraded
-                keep_answer = bool(is_off and is_whole and (outcome.is_applied or keep_answer))
+                outcome = await self._passes.run(self.subscription, self._max_age(), prune_only)
+                if answer := outcome.answer:
+                    # With the rate `off`, only a wake or a degraded answer leads to a new rollout.
+                    is_off = not (self._pacing.poll_period(answer) or answer.degraded)
+                    prune_only = is_off and (outcome.is_applied or prune_only)
                 await self._wait(outcome)
             except Exception as error:
                 # Not even a reply that breaks the report of an error may end the other workers.

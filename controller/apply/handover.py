@@ -62,13 +62,12 @@ class Handover:
         surveying = self._peers.survey(self._owner, namespaces, self._not_before)
         return await interruptible(self._applier.interruption, surveying)
 
-    def wants_release(self, release: str, survey: list[Peer]) -> bool:
-        """Whether the release passes to another Subscription, and so must not be uninstalled."""
-        target, own = ObjectId("", "", *release.split("/", 1)), str(self._owner.subscription)
-        return any(
-            peer.answer and release in releases_in(peer.answer.result)
-            for peer in survey
-            if peer.name != own and peer.owner.may_take(target)
+    def heir_of_release(self, release: str, survey: list[Peer]) -> Peer | None:
+        """A Subscription that wants the release, if any. It may be this very one."""
+        target = ObjectId("", "", *release.split("/", 1))
+        eligible = (peer for peer in survey if peer.owner.may_take(target))
+        return next(
+            (p for p in eligible if p.answer and release in releases_in(p.answer.result)), None
         )
 
     def others_listing(self, target: ObjectId) -> Iterator[Owner]:

@@ -29,6 +29,8 @@ from controller.runtime.events import EventRecorder
 from controller.runtime.waiting import Interrupted
 from fetcher.formats.objects import is_marked_to_keep, object_id
 
+_WANTED_LATER = "wants that in a later revision"
+
 
 def outlives_delete_hooks(entry: InventoryEntry) -> bool:
     """Whether the object is pruned only after the post-delete hooks, which may still need it."""
@@ -62,22 +64,29 @@ class Pruner:
     ) -> set[str]:
         """Of the releases that are going, those whose delete hooks may run now.
 
-        A release that passes to another Subscription is not uninstalled. One whose data is held is
-        held whole, since a delete hook may wipe that data.
+        A release that passes to another Subscription, or is back in a later revision, is not
+        uninstalled. One whose data is held is held whole, since a delete hook may wipe that data.
         """
         if not releases:
             return set()
         homes = [ObjectId("", "", *release.split("/", 1)) for release in releases]
         survey = await self._handover.survey([*homes, *(entry.target for entry in obsolete)])
         ids, due = {entry.id for entry in obsolete}, set()
-        for release in (r for r in releases if not self._handover.wants_release(r, survey)):
+        for release in releases:
             targets = [e.target for e in obsolete if e.release == release and e.prune]
             doubts = (hold_for_doubt(self._applier, target, survey, ids) for target in targets)
-            if hold := next(filter(None, doubts), None):
+            if heir := self._handover.heir_of_release(release, survey):
+                if heir.name == str(self._owner.subscription):
+                    self.holds += [Hold(target, heir.name, _WANTED_LATER) for target in targets]
+            elif hold := next(filter(None, doubts), None):
                 self.holds += [hold._replace(target=target) for target in targets]
             else:
                 due.add(release)
         return due
+
+    def held_releases(self) -> set[str | None]:
+        held = {hold.target for hold in self.holds}
+        return {entry.release for entry in self._inventory.entries if entry.target in held}
 
     async def prune(self, obsolete: Sequence[InventoryEntry]) -> None:
         """Prune the objects of these entries, which come in the order of applying.
@@ -213,7 +222,7 @@ class Pruner:
             why = "will want that once it has been delivered as its source now has it"
             self.holds.append(Hold(entry.target, heir.name, why))
         elif heir.name == str(self._owner.subscription):
-            self.holds.append(Hold(entry.target, heir.name, "wants that in a later revision"))
+            self.holds.append(Hold(entry.target, heir.name, _WANTED_LATER))
         elif not await self._handover.give(live, entry, heir):
             raise Interrupted
 
@@ -234,7 +243,9 @@ class Pruner:
                 return True
         answers = {p.name: p for p in self._survey if not (p.problem or p.is_pending)}
         wanted = [(peer.name, id) for peer in answers.values() for id in peer.wanted]
-        listed = [(name, entry.id) for name, entry in self._context.inventories.all_entries()]
+        # What is about to be deleted does not count. Its Subscription may be waiting for this one.
+        entries = self._context.inventories.all_entries()
+        listed = [(name, entry.id) for name, entry in entries if not entry.deleting]
         for name, id in [*wanted, *listed]:
             target = ObjectId.parse(id)
             if container.id not in containers_of(self._discovery, [target]):

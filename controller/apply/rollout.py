@@ -73,6 +73,14 @@ class Rollout:
         await self._apply([r for r in self._resources if r.id in self._recorded])
         await self._store.save()
 
+    async def retry_pruning(self) -> None:
+        """Prune what was held when this answer was rolled out, and do nothing else."""
+        wanted, entries = {entry.id for entry in self._entries}, self._inventory.entries
+        self._applier.uids |= {e.id: e.applied.uid for e in entries if e.applied and e.id in wanted}
+        await self._prune()
+        self._inventory.progress = None
+        await self._store.save()
+
     async def _install_or_upgrade(self) -> None:
         upgraded = self._releases & set(self._inventory.releases)
         installed = self._releases - upgraded
@@ -159,8 +167,7 @@ class Rollout:
             await self._runner.run("post-delete", stored, uninstalled)
             await self._pruner.prune([e for e in self._obsolete() if outlives_delete_hooks(e)])
             # A release with held objects stays installed, so that an heir can upgrade it.
-            held = {hold.target for hold in self.holds}
-            waiting = {e.release for e in self._inventory.entries if e.target in held} - uninstalled
+            waiting = self._pruner.held_releases() - uninstalled
             self._inventory.releases = [
                 r for r in self._inventory.releases if r not in gone - waiting
             ]

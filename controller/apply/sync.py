@@ -21,7 +21,7 @@ from controller.inventory.model import InventoryEntry, LastApply
 from controller.kube import fields
 from controller.kube.kinds import AUTOSCALER, CRD, JOB, SECRET, ObjectId
 from controller.kube.watches import observe, short_hash
-from controller.objects import WANTED_AGAIN, annotations_of, host_of, labels_of
+from controller.objects import WANTED_AGAIN, annotations_of, host_of
 from controller.runtime.events import EventRecorder
 from controller.runtime.service import Answer
 from fetcher.formats.objects import HOSTING_SUBSCRIPTION, RECONCILE_OPTION, locate
@@ -246,11 +246,9 @@ class Syncer:
             # A hash of the Secret alone would let readers of the inventory guess a weak password.
             return short_hash([self._digest, resource.id])
         if target.is_a(JOB):
-            # What the Subscription stamps on a Job is no reason to run it again.
-            stamped = labels_of(self._owner.subscription.manifest).items()
-            labels = {k: v for k, v in labels_of(manifest).items() if (k, v) not in stamped}
+            # Labels, which a Job inherits, and other stamps are no reason to run it again.
             notes = {k: v for k, v in annotations_of(manifest).items() if k not in _STAMPS}
-            manifest = manifest | {"metadata": [labels, notes]}
+            manifest = manifest | {"metadata": notes}
         return short_hash([manifest, self._digest if _has_changing_fields(resource) else ""])
 
     def _settings(self, resource: Resource) -> str:

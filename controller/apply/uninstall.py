@@ -5,14 +5,14 @@ is asked only about the other Subscriptions on the same URL, which may want some
 """
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 from controller.apply.applier import Applier
 from controller.apply.handover import Handover
 from controller.apply.holds import Hold
 from controller.apply.hooks import HookRunner
 from controller.apply.prune import Pruner, outlives_delete_hooks
-from controller.errors import ApiUnavailable, InventoryDamaged, InventoryTooNew, ObjectRefused
+from controller.errors import ObjectRefused
 from controller.inventory.model import release_of
 from controller.inventory.store import InventoryStore
 from controller.kube.kinds import NAMESPACE
@@ -33,7 +33,7 @@ async def uninstall(
     async with _skip_refusal_if_terminating(applier, events):
         await pruner.prune([e for e in inventory.entries if not outlives_delete_hooks(e)])
     async with _skip_refusal_if_terminating(applier, events):
-        await runner.run("post-delete", hooks, releases)
+        await runner.run("post-delete", hooks, releases - pruner.held_releases())
     async with _skip_refusal_if_terminating(applier, events):
         await pruner.prune([e for e in inventory.entries if outlives_delete_hooks(e)])
     if pruner.holds:
@@ -44,11 +44,10 @@ async def uninstall(
 async def hand_over_only(
     applier: Applier, store: InventoryStore, events: EventRecorder, handover: Handover
 ) -> None:
-    """Delete nothing, but pass on what others want. No refusal may keep the Subscription."""
+    """Delete nothing, but pass on what others want."""
     for entry in store.inventory.entries:
         entry.prune = False
-    with suppress(ObjectRefused, ApiUnavailable, InventoryDamaged, InventoryTooNew):
-        await Pruner(applier, store, events, handover).prune(list(store.inventory.entries))
+    await Pruner(applier, store, events, handover).prune(list(store.inventory.entries))
 
 
 @asynccontextmanager

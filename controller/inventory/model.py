@@ -18,7 +18,13 @@ from typing import Annotated, Any
 from pydantic import AwareDatetime, Field
 
 from controller.kube.kinds import SUBSCRIPTION, ObjectId
-from controller.objects import DELETE_RESOURCES, MANUAL_REFRESH, annotations_of, labels_of
+from controller.objects import (
+    DELETE_RESOURCES,
+    MANUAL_REFRESH,
+    WANTED_AGAIN,
+    annotations_of,
+    labels_of,
+)
 from fetcher.formats.objects import OCM_GROUP, PAUSE_LABEL, json_digest
 from fetcher.models import Hook, Manifest, ReleaseInfo, ResolveRequest, Resource, WireModel
 
@@ -206,7 +212,7 @@ def delivery_fingerprint(manifest: Manifest) -> str:
     annotations = {
         name: value
         for name, value in annotations_of(manifest).items()
-        if name.startswith(f"{OCM_GROUP}/") and name != MANUAL_REFRESH
+        if name.startswith(f"{OCM_GROUP}/") and name not in (MANUAL_REFRESH, WANTED_AGAIN)
     }
     return json_digest([_as_stored(manifest.get("spec")), labels, annotations])
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.controller.harness import HOSTING, crd, decoded, deployment, manifest, text
 from tests.servers.kube_proxy import KubeProxy
-from tests.support.objects import chart, cm, secret
+from tests.support.objects import OCM, chart, cm, secret
 from tests.support.programs import eventually
 from tests.support.web import Reply
 
@@ -147,7 +147,16 @@ def test_it_backs_off_from_a_writer_that_keeps_fighting(site, git):
     app.sync()
 
 
-def test_drift_is_undone_while_the_newest_commit_is_broken_unless_paused(site, git):
+@pytest.mark.parametrize(
+    ("kind", "metadata"),
+    [
+        ("Subscription", {"labels": {"subscription-pause": "true"}}),
+        ("Channel", {"annotations": {f"{OCM}/reconcile-rate": "off"}}),
+    ],
+)
+def test_drift_is_undone_while_the_newest_commit_is_broken_unless_held_back(
+    site, git, kind, metadata
+):
     repository = git.repository({"a.yaml": cm("a"), "b.yaml": cm("b")})
     app = site.tenant().subscribe(repository)
     app.expect()
@@ -158,14 +167,18 @@ def test_drift_is_undone_while_the_newest_commit_is_broken_unless_paused(site, g
     eventually(lambda: app.events("DriftUndone"))
     assert (app.data, app.status["reason"]) == ({"a": "1", "b": "1"}, "InvalidManifest")
 
-    def paused_requests():
-        return [r for r in app.requests if r["subscription"]["metadata"]["labels"]]
+    def later_requests():
+        [(field, marks)] = metadata.items()
+        sent = (
+            r["subscription"] if kind == "Subscription" else r["channels"][0] for r in app.requests
+        )
+        return sum(item["metadata"][field] == marks for item in sent)
 
-    app.edit(labels={"subscription-pause": "true"})
-    eventually(paused_requests)
+    app.patch(kind, "app", {"metadata": metadata})
+    eventually(later_requests)
     app.delete("ConfigMap", "a")
-    count = len(paused_requests())
-    eventually(lambda: len(paused_requests()) > count + 2)
+    count = later_requests()
+    eventually(lambda: later_requests() >= count + 2)  # A whole retry has come and gone.
     assert app.data == {"b": "1"}
 
 

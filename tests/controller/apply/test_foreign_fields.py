@@ -171,6 +171,7 @@ def test_what_kubernetes_fills_in_stays(site, git):
 
 def test_a_finished_job_runs_again_only_when_its_manifest_changes(site, git):
     migration = job("migrate", ttlSecondsAfterFinished=0)
+    migration["metadata"]["labels"] = {"team": "blue"}
     repository = git.repository({"j.yaml": text(migration), "a.yaml": cm("a")})
     app = site.tenant().subscribe(repository)
     app.expect()
@@ -178,7 +179,7 @@ def test_a_finished_job_runs_again_only_when_its_manifest_changes(site, git):
     eventually(lambda: app.get("Job", "migrate") is None)
     app.sync()
     repository.commit({"a.yaml": cm("a", "2")})
-    app.edit(labels={"team": "blue"})
+    app.edit(labels={"team": "blue", "tier": "data"})
     app.sync()
     site.reconciler.restart()
     app.sync()

@@ -3,6 +3,8 @@
 Sources are polled every 3 minutes, so the Subscription that a test refreshes sees a commit first.
 """
 
+import calendar
+
 import pytest
 
 from tests.controller.apply.monorepo import BROKEN, OFF, PVC, RELEASE, move, pair
@@ -11,6 +13,8 @@ from tests.support.objects import OCM, chart, cm, under
 from tests.support.programs import eventually
 
 pytestmark = pytest.mark.slow
+
+DAYS = list(calendar.day_name)
 
 
 @pytest.mark.parametrize("kind", ["tenant", "admin"])
@@ -269,15 +273,34 @@ def test_a_tenant_cannot_keep_a_binding_that_it_may_not_write(site, git):
     assert tenant.identity("RoleBinding", "reader") is None
 
 
-def test_with_the_rate_off_held_pruning_goes_on_but_no_commit_is_rolled_out(site, git):
-    repository, a, b = pair(site, git, {"a/data.yaml": text(claim())}, **OFF)
+@pytest.mark.parametrize("spec", [{}, {"timewindow": {"windowtype": "active", "daysofweek": DAYS}}])
+def test_with_the_rate_off_held_pruning_goes_on_and_nothing_else(site, git, spec):
+    repository, a, b = pair(site, git, {"a/data.yaml": text(claim()), "a/x.yaml": cm("x")}, **OFF)
+    a.edit(spec)
     commit = repository.commit({"a/data.yaml": None, "b/broken.yaml": BROKEN})
     a.refresh()
     a.expect("PruningHeld")
-    repository.commit({"a/own.yaml": cm("of-a", "unreleased"), "b/broken.yaml": None})
+    a.patch("ConfigMap", "of-a", {"data": {"v": "by hand"}})
+    repository.commit(
+        {"a/new.yaml": cm("new"), "b/broken.yaml": None, "a/x.yaml": None, "b/x.yaml": cm("x")}
+    )
     b.refresh()
     a.expect(saying=commit)
-    assert (a.data["of-a"], a.identity(PVC, "data")) == ("1", None)
+    assert (a.data, a.identity(PVC, "data")) == ({"of-a": "by hand", "of-b": "1", "x": "1"}, None)
+
+
+def test_no_delete_hook_runs_for_a_release_that_is_back_in_a_later_commit(site, git):
+    files = under("a/web", chart(template=text(claim(), hook(job("wipe"), "pre-delete"))))
+    repository, a, b = pair(site, git, files, **OFF)
+    repository.commit(dict.fromkeys(files) | {"b/broken.yaml": BROKEN})
+    a.refresh()
+    a.expect("PruningHeld")
+    commit = repository.commit(files | {"b/broken.yaml": None})
+    b.refresh()
+    a.expect("PruningHeld", "wants that in a later revision")
+    a.refresh()
+    a.expect(saying=commit)
+    assert (a.events("HookRunning"), a.requests[-1]["isUpgrade"]) == ([], True)
 
 
 def test_delete_hooks_wait_while_the_heir_cannot_be_resolved(site, git):

@@ -6,6 +6,7 @@ from controller.inventory.model import delivery_fingerprint
 from tests.controller.apply.monorepo import BROKEN, OFF, PVC, RELEASE, children, move, pair
 from tests.controller.harness import App, claim, deployment, hook, job, manifest, text
 from tests.support.objects import OCM, chart, cm, under
+from tests.support.programs import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -192,3 +193,38 @@ def test_a_root_takes_the_commit_that_frees_a_child_whose_deletion_is_held(site,
     root.refresh()
     root.expect(saying=commit)
     assert root.identity(PVC, "data") is None
+
+
+def test_a_root_and_its_child_do_not_wait_for_each_other(site, git):
+    root = site.admin().beside("root")
+    files = {
+        "c/ns.yaml": text(manifest("Namespace", "of-c")),
+        "root/quota.yaml": cm("quota", "1", "of-c"),
+    }
+    repository = git.repository({"root/own.yaml": cm("own"), **files})
+    repository.commit(children(root, repository, "c"))
+    for app in (root.follow(repository), root.beside("c")):
+        app.expect()
+    commit = repository.commit({"root/apps.yaml": None, "root/quota.yaml": None})
+    root.refresh()
+    root.expect(saying=commit)
+    assert root.identity("Subscription", "c") is None
+
+
+def test_a_child_that_is_wanted_again_keeps_cluster_admin(site, git):
+    child = App(site, site.namespace().namespace, "child")
+    delivered = text(*child.objects(git.repository({"a.yaml": cm("a")}, "leaf")))
+    root = site.admin().subscribe(git.repository({"child.yaml": delivered}))
+    for app in (root, child):
+        app.expect()
+    with site.reconciler.killed():  # As if it had crashed just before a delete.
+        inventory = root.inventory
+        root.write_inventory(
+            inventory | {"entries": [e | {"deleting": True} for e in inventory["entries"]]}
+        )
+    eventually(
+        lambda: (
+            f"{OCM}/wanted-again" in child.get("Subscription", "child")["metadata"]["annotations"]
+        )
+    )
+    child.sync()
