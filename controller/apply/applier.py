@@ -246,8 +246,9 @@ class Applier:
     async def _update(self, path: str, write: Write, live: Manifest, pinned: bool) -> Applied:
         manager, metadata = self.owner.field_manager, dict(write.manifest["metadata"])
         if not write.claim.owns:
-            annotations = annotations_of(write.manifest).items()
-            metadata["annotations"] = {k: v for k, v in annotations if k != HOSTING_SUBSCRIPTION}
+            annotations = metadata.pop("annotations", None) or {}
+            if others := {k: v for k, v in annotations.items() if k != HOSTING_SUBSCRIPTION}:
+                metadata["annotations"] = others
         if write.claim.replaces:
             patch = fields.transfer_patch(live, write.claim.replaces, manager, write.stays)
             live = await self._api.merge(path, patch, manager)

@@ -53,10 +53,16 @@ def is_unchanged(
 
 def has_new_inputs(context: ApplyContext, entry: InventoryEntry) -> bool:
     """Whether an autoscaler, a CRD or a rival that shaped the last write has changed or gone."""
-    marks = entry.applied.depends_on if entry.applied else {}
-    return any(context.watches.mark(ObjectId.parse(id)) != mark for id, mark in marks.items()) or (
-        not all(context.inventories.entry(name, entry.id) for name in entry.conflicts)
-    )
+    if (applied := entry.applied) is None:
+        return False
+    marks = {id: context.watches.mark(ObjectId.parse(id)) for id in applied.depends_on}
+    return marks != applied.depends_on or rivals_contents(context, entry) != applied.rivals
+
+
+def rivals_contents(context: ApplyContext, entry: InventoryEntry) -> dict[str, str]:
+    """What each Subscription in the entry's conflicts has applied, if it still lists the object."""
+    theirs = ((name, context.inventories.entry(name, entry.id)) for name in entry.conflicts)
+    return {name: found.applied.content if found.applied else "" for name, found in theirs if found}
 
 
 def newly_finished(watches: Watches, entries: Iterable[InventoryEntry]) -> Iterator[LastApply]:

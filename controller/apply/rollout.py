@@ -156,7 +156,7 @@ class Rollout:
     async def _prune(self) -> None:
         """Delete what left the source. A release that left it has its delete hooks run."""
         gone = {*self._inventory.releases} - self._releases
-        charts_changed = gone or (self.is_new and self._releases)
+        charts_changed = bool(gone or (self.is_new and self._releases))
         stored = await self._store.load_delete_hooks(self._cluster_admin) if charts_changed else []
         if not self._answer.degraded:
             await relist_late_objects(self._applier, self._inventory)

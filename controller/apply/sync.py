@@ -205,6 +205,7 @@ class Syncer:
         record.uid, record.hosted = live.uid, self._owner.hosts(live.manifest)
         record.shared = bool(entry.conflicts) or self._owner.reconcile_option(resource) == "replace"
         record.state = observation.state(self._owner.field_manager, record.shared) or ""
+        record.rivals = drift.rivals_contents(self._context, entry)
         record.may_vanish = observation.is_finished or _has_ttl(resource)
         if warnings := self._applier.warnings.get(entry.id):
             # A later version of the CRD may have the fields that were dropped as unknown.

@@ -158,6 +158,12 @@ class Inventories:
         for entry in [*old.entries.values(), *new.entries.values()]:
             for rival in entry.conflicts:
                 self.on_conflicts(rival, entry.id)
-        for id in old.entries.keys() - new.entries.keys():
-            for name in self.listing(id):
-                self.on_conflicts(name, id)
+        for id, entry in old.entries.items():
+            if id not in new.entries or _content(entry) != _content(new.entries[id]):
+                for name in self.listing(id):
+                    if old.inventory and name != old.inventory.subscription:
+                        self.on_conflicts(name, id)
+
+
+def _content(entry: InventoryEntry) -> str | None:
+    return entry.applied.content if entry.applied else None

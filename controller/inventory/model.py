@@ -49,6 +49,8 @@ class LastApply(WireModel):
     """The object is a Job that has finished or has a TTL, so its absence is no drift."""
     depends_on: dict[str, str] = Field(default_factory=dict)
     """The id and mark of the autoscaler that has its replicas, or of a CRD that lacked fields."""
+    rivals: dict[str, str] = Field(default_factory=dict)
+    """For each Subscription to which fields were left, the `content` that it had applied."""
     ignored: list[str] = Field(default_factory=list)
     """A hash of the path of each ignored field that the manifest had."""
 

@@ -104,7 +104,7 @@ class Informer:
         async with aclosing(watch) as events:
             async for event in events:
                 item = event["object"]
-                self._resume_version = item["metadata"]["resourceVersion"]
+                self._resume_version, self._failures = item["metadata"]["resourceVersion"], 0
                 if event["type"] == "DELETED":
                     self._remove(key_of(item), item)
                 elif event["type"] != "BOOKMARK":

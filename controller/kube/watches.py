@@ -48,17 +48,14 @@ class Observation:
     own_states: dict[str, str]
     """For each Subscription's field manager, a hash that changes when one of its fields does."""
     shared_state: str
-    """A hash that changes when any field outside the status does."""
+    """A hash of who holds which fields outside the status."""
     is_finished: bool
     is_terminating: bool
 
     def state(self, manager: str, shared: bool) -> str | None:
         """The hash to compare, or None if the manager has no fields in the object."""
-        return (
-            self.shared_state
-            if shared and manager in self.own_states
-            else self.own_states.get(manager)
-        )
+        own = self.own_states.get(manager)
+        return short_hash([own, self.shared_state]) if shared and own else own
 
 
 def observe(live: Manifest, is_job: bool) -> Observation:
@@ -79,11 +76,13 @@ def observe(live: Manifest, is_job: bool) -> Observation:
         if entry.get("subresource") or "f:replicas" in entry.get("fieldsV1", {}).get("f:spec", {})
     ]
     common = [metadata.get("uid"), host_of(live), scalers]
-    others = [entry for entry in entries if entry.get("subresource") != "scale"]
+    # These have no times. The server renews a manager's time on some writes that change nothing,
+    # so two Subscriptions that watch each other's entries would wake each other for ever.
+    others = [[e.get("manager"), e.get("fieldsV1")] for e in entries if not e.get("subresource")]
     return Observation(
         uid=metadata.get("uid", ""),
         own_states={manager: short_hash([common, found]) for manager, found in own.items()},
-        shared_state=short_hash([common, others]) if own else "",
+        shared_state=short_hash(sorted(map(short_hash, others))) if own else "",
         is_finished=is_job and completion_of(live) is not None,
         is_terminating="deletionTimestamp" in metadata,
     )

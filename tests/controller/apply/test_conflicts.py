@@ -3,6 +3,7 @@
 import pytest
 
 from tests.controller.harness import deployment, manifest, text
+from tests.support.objects import cm
 from tests.support.programs import eventually
 
 pytestmark = pytest.mark.slow
@@ -50,7 +51,8 @@ def test_the_other_gets_its_way_when_the_holder_goes(site, git):
     assert b.events("DriftUndone") == []
 
 
-def test_equal_manifests_are_no_conflict_though_the_server_rewrites_them(site, git):
+@pytest.mark.parametrize("option", ["merge", "replace"])
+def test_equal_manifests_are_no_conflict_though_the_server_rewrites_them(site, git, option):
     def web(cpu):
         item = deployment(resources={"limits": {"cpu": cpu}}, stdin=False)
         item["spec"]["template"]["metadata"]["creationTimestamp"] = None
@@ -59,14 +61,29 @@ def test_equal_manifests_are_no_conflict_though_the_server_rewrites_them(site, g
     def limit():
         return a.get("Deployment", "web")["spec"]["template"]["spec"]["containers"][0]["resources"]
 
-    repository, a, b = one_after_the_other(site, git, web("0.5"), web("0.5"))
+    names = [f"clock-{number}" for number in range(30)]
+    clocks = iter(names)
+    repository, a, b = one_after_the_other(
+        site,
+        git,
+        web("0.5") + "".join(f"---\n{cm(name)}" for name in names),
+        web("0.5"),
+        **{"reconcile-option": option},
+    )
     b.expect()
     for app in (a, b):
         app.sync()
-    live = a.get("Deployment", "web")
-    for app in (a, b):
-        app.sync()
-    assert a.get("Deployment", "web") == live
+
+    def version_after_a_repair():
+        """Drift elsewhere is undone at the pace at which the two would answer each other."""
+        name = next(clocks)  # Each is repaired only once, so that there is no backoff.
+        a.delete("ConfigMap", name)
+        eventually(lambda: name in a.data)
+        return a.get("Deployment", "web")["metadata"]["resourceVersion"]
+
+    eventually(
+        lambda: version_after_a_repair() == version_after_a_repair() == version_after_a_repair()
+    )
     a.pause()
     repository.commit({"a/x.yaml": web("2"), "b/x.yaml": web("2")})
     b.sync()

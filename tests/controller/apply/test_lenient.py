@@ -2,6 +2,7 @@
 
 import pytest
 
+from controller.errors import ClusterUnreachable
 from controller.kube.api import ApiError
 from tests.controller.apply import lenient_cases as cases
 from tests.controller.apply.lenient_cases import RECREATE, TWICE, Edit, claim, config, env, web
@@ -253,7 +254,7 @@ def test_a_crash_between_the_two_writes_leaves_no_field_behind(subject):
             raise RuntimeError
 
     it.before_request = crash
-    with pytest.raises(RuntimeError):
+    with pytest.raises(ClusterUnreachable):
         it.ours(config(data={"a": "1", "b": "1"}, wrong=1))
     it.before_request = lambda: None
     stored = it.ours(config(data={"a": "1"})).manifest
