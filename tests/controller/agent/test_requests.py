@@ -41,7 +41,9 @@ def test_a_restart_writes_nothing_and_a_pass_at_rest_reads_nothing(site, with_fl
         git.repository(chart(template=text(volatile, password))), credentials=login
     )
     child = App(site, site.namespace().namespace, "child")
-    delivered = child.objects(git.repository({"a.yaml": cm("a")}, "leaf"), credentials=login)
+    delivered = child.objects(
+        git.repository({"a.yaml": text(manifest("ServiceAccount", "a"))}, "leaf"), credentials=login
+    )
     admin = site.admin().subscribe(
         git.repository({"c.yaml": text(*delivered)}, "root"), credentials=login
     )
@@ -52,8 +54,8 @@ def test_a_restart_writes_nothing_and_a_pass_at_rest_reads_nothing(site, with_fl
     tenant.sync()
     with site.reconciler.killed("--poll-seconds", "1"):
         requests = audit.take()
-        assert ("patch", "configmaps") in requests
-        assert requests.count(("get", "configmaps")) == 1  # The refresh reads its inventory.
+        assert ("patch", "serviceaccounts") in requests
+        assert ("get", "serviceaccounts") not in requests
     await_passes(apps, 1)
     requests = audit.take()
     assert {resource for verb, resource in requests if verb in WRITES} == NOT_OBJECTS

@@ -220,21 +220,23 @@ def test_a_release_that_moves_is_upgraded_and_not_uninstalled(site, git, first):
 
 
 def test_an_object_that_moved_on_from_a_subscription_that_is_now_deleted(site, git):
-    """The pruner still has the commit that gave the object to `b`."""
-    files = {"a/x.yaml": cm("x"), "c/own.yaml": cm("of-c")}
-    repository, a, b = pair(site, git, files, **OFF)
-    c = a.beside("c").follow(repository, **OFF)
-    c.expect()
+    """The pruner still has the commit that gave the object to `b`, which never applied it."""
+    repository = git.repository({f"{n}/own.yaml": cm(n) for n in "abc"} | {"a/x.yaml": cm("x")})
+    a, b, c = map(site.tenant().beside, "abc")
+    b.subscribe(repository, at={"git-path": "b"}, labels={"subscription-pause": "true"})
+    b.expect("Paused")
+    for app in (a, c):
+        app.follow(repository, **OFF).expect()
     uid, _ = a.identity("ConfigMap", "x")
     repository.commit({"a/x.yaml": None, "b/x.yaml": cm("x"), "a/prehook/j.yaml": text(job("j"))})
     a.refresh()
     eventually(lambda: a.events("HookRunning"))
     c.refresh()
     c.expect(saying=repository.head())
-    b.edit(labels={"subscription-delete-resources": "false"})
-    b.patch("Subscription", "b", {"metadata": {"finalizers": None}})
     move(repository, "x", "b", "c", cm("x"))
     b.unsubscribe()
+    # The reconciler has seen that deletion once it has seen this later Subscription.
+    a.beside("later").subscribe(git.repository({"a.yaml": cm("later")}, "later")).expect()
     a.finish("j")
     eventually(lambda: a.events("HandedOver") + a.events("Pruned"))
     assert a.identity("ConfigMap", "x") == (uid, c.key)
