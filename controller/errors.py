@@ -130,6 +130,15 @@ class EditedAfterDelivery(ReconcileError):
     reason = "EditedAfterDelivery"
 
 
+class WouldLoseClusterAdmin(ReconcileError):
+    """A Subscription had clusterAdmin under Open Cluster Management, and would now be a tenant's.
+
+    Applying it would move its objects into its own namespace, and prune the originals.
+    """
+
+    reason = "WouldLoseClusterAdmin"
+
+
 class InventoryTooNew(ReconcileError):
     """A later release wrote the inventory, in a format that this one cannot read."""
 

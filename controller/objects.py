@@ -15,6 +15,8 @@ from fetcher.models import Manifest
 
 DEPENDS_ON = f"{OCM_GROUP}/depends-on"
 FINALIZER = f"{OCM_GROUP}/channel-fetcher"
+HUB_FINGERPRINT = f"{OCM_GROUP}/hub-fingerprint"
+"""Set by the hub on a copy. The copy's status repeats it, to show which version it answers."""
 IGNORE_FIELDS = f"{OCM_GROUP}/ignore-fields"
 MANUAL_REFRESH = f"{OCM_GROUP}/manual-refresh-time"
 SKIP_HEALTH_CHECK = f"{OCM_GROUP}/skip-health-check"

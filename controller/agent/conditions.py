@@ -21,7 +21,7 @@ from controller.kube.health.subscription import (
     Readiness,
     mark,
 )
-from controller.objects import SubscriptionObject
+from controller.objects import HUB_FINGERPRINT, SubscriptionObject
 from fetcher.models import Manifest
 
 MAX_MESSAGE_LENGTH = 4000
@@ -87,6 +87,7 @@ class Verdict:
             "pendingRevision": standing.pending_revision,
             "observedGeneration": generation,
             "fingerprint": self.answered.fingerprint,
+            "hubFingerprint": self.answered.annotation(HUB_FINGERPRINT),
             "conditions": [
                 condition("Ready", readiness.is_ready),
                 condition("Reconciling", outlook is Outlook.RECONCILING),

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from controller.agent.dependencies import Dependencies
 from controller.agent.options import AgentOptions
 from controller.agent.roster import Roster
-from controller.agent.status_schema import StatusSchema
 from controller.apply.applier import ApplyContext
 from controller.apply.holds import Hold
 from controller.apply.ownership import Owner
 from controller.apply.peers import Peers
 from controller.runtime.context import ControllerContext
 from controller.runtime.service import Answer
+from controller.runtime.status_schema import StatusSchema
 
 
 @dataclass(frozen=True)

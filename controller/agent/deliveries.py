@@ -6,12 +6,12 @@ ConfigMaps that are delivered beside it.
 
 from functools import cached_property
 
-from controller.agent.request import Reference, differs_in_inputs
 from controller.agent.roster import Roster
 from controller.apply.peers import Peer
 from controller.apply.volatile import to_apply
 from controller.kube.kinds import CHANNEL, CONFIG_MAP, SECRET, SUBSCRIPTION, ObjectId
 from controller.objects import SubscriptionObject, delivery_fingerprint
+from controller.runtime.request import Reference, differs_in_inputs
 from controller.runtime.service import Answer
 from fetcher.formats.objects import locate
 from fetcher.models import Manifest

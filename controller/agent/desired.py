@@ -12,7 +12,6 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from controller.agent.options import AgentOptions
-from controller.agent.request import Reference, RequestBuilder
 from controller.agent.standing import reason_and_message
 from controller.apply.applier import Applier, ApplyContext
 from controller.apply.ownership import Owner
@@ -20,6 +19,7 @@ from controller.apply.peers import Peer
 from controller.apply.releases import resolve_install_or_upgrade
 from controller.inventory.model import Inventory
 from controller.runtime.context import ControllerContext
+from controller.runtime.request import Reference, RequestBuilder
 from controller.runtime.service import Answer, ServiceClient
 from controller.runtime.waiting import time_limit
 from fetcher.errors import Overloaded

@@ -5,9 +5,7 @@ from functools import partial
 
 from controller.agent.context import AgentContext
 from controller.agent.options import AgentOptions
-from controller.agent.request import Reference
 from controller.agent.roster import Roster
-from controller.agent.status_schema import StatusSchema
 from controller.agent.survey import Surveyor
 from controller.agent.worker import Worker
 from controller.apply.applier import ApplyContext
@@ -16,6 +14,8 @@ from controller.kube.kinds import CHANNEL, CONFIG_MAP, CRD, SECRET, SUBSCRIPTION
 from controller.kube.watches import Watches
 from controller.objects import Key, SubscriptionObject, parse_key
 from controller.runtime.context import ControllerContext
+from controller.runtime.request import Reference
+from controller.runtime.status_schema import StatusSchema
 
 
 class Dispatcher:

@@ -5,7 +5,6 @@ list. So a package that this agent did not put there stays listed, as the only r
 that OCM deployed and that has left the source.
 """
 
-import re
 from datetime import UTC, datetime
 
 from controller.agent.conditions import Verdict
@@ -13,6 +12,7 @@ from controller.apply.applier import ApplyContext
 from controller.inventory.model import InventoryEntry
 from controller.kube.health.model import Fields
 from controller.kube.kinds import SUBSCRIPTION, Kind, ObjectId
+from controller.kube.ocm import label_value
 from controller.kube.watches import short_hash
 from controller.objects import SubscriptionObject, labels_of
 from controller.runtime.context import ControllerContext
@@ -106,8 +106,8 @@ class OcmStatus:
 
     def _manifest(self, subscription: SubscriptionObject) -> Manifest:
         labels = {
-            f"{OCM_GROUP}/cluster": _label_value(self._runtime.options.cluster_name),
-            HOSTING_SUBSCRIPTION: _label_value(".".join(subscription.key)),
+            f"{OCM_GROUP}/cluster": label_value(self._runtime.options.cluster_name),
+            HOSTING_SUBSCRIPTION: label_value(".".join(subscription.key)),
             _MANAGED_BY[0]: _MANAGED_BY[1],
         }
         owner = {"apiVersion": SUBSCRIPTION.api_version, "kind": SUBSCRIPTION.name}
@@ -126,8 +126,3 @@ def _id_of(package: Manifest) -> str:
     found = Fields(package)
     group = found.text("apiVersion").rpartition("/")[0]
     return ObjectId(group, *map(found.text, ("kind", "namespace", "name"))).id
-
-
-def _label_value(text: str) -> str:
-    """Make text fit a label, as OCM does: at most 63 characters, ending in a letter or a digit."""
-    return re.sub(r"[^A-Za-z0-9_.-]", "-", text)[:63].strip("-_.")

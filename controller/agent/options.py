@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from controller.runtime.request import ChannelRules
+
 
 @dataclass(frozen=True, kw_only=True)
-class AgentOptions:
-    admin_namespaces: frozenset[str]
+class AgentOptions(ChannelRules):
     service_account: str
-    cross_namespace_channels: bool
     state_namespace: str
     poll_seconds: float | None
     timeout_seconds: float

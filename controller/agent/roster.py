@@ -8,7 +8,6 @@ from cachetools import LRUCache
 
 from controller.agent.desired import DesiredState
 from controller.agent.options import AgentOptions
-from controller.agent.request import Reference
 from controller.agent.status import StatusReporter
 from controller.agent.tenancy import has_cluster_admin
 from controller.apply.applier import ApplyContext
@@ -20,6 +19,7 @@ from controller.kube.health.subscription import Readiness
 from controller.kube.kinds import CHANNEL
 from controller.objects import SubscriptionObject, host_of
 from controller.runtime.context import ControllerContext
+from controller.runtime.request import Reference
 from fetcher.formats.objects import object_id
 from fetcher.formats.urls import repository_key
 from fetcher.models import Manifest

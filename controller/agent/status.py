@@ -15,7 +15,6 @@ import structlog
 from controller.agent.conditions import MAX_MESSAGE_LENGTH, Verdict
 from controller.agent.ocm_status import OcmStatus
 from controller.agent.standing import Standing, progressing, reason_and_message
-from controller.agent.status_schema import StatusSchema
 from controller.apply.applier import ApplyContext
 from controller.apply.health import find_unhealthy, watch_objects
 from controller.inventory.model import Inventory
@@ -34,6 +33,7 @@ from controller.runtime.context import ControllerContext
 from controller.runtime.events import EventRecorder, best_effort, timestamp
 from controller.runtime.metrics import SubscriptionGauges
 from controller.runtime.service import Answer
+from controller.runtime.status_schema import StatusSchema
 from fetcher.models import Manifest, Notice
 
 log = structlog.get_logger()

@@ -29,12 +29,12 @@ from cachetools import TTLCache
 
 from controller.agent.deliveries import Delivery
 from controller.agent.options import AgentOptions
-from controller.agent.request import Reference
 from controller.agent.roster import Roster
 from controller.apply.ownership import Owner
 from controller.apply.peers import Peer
 from controller.objects import SubscriptionObject
 from controller.runtime.context import ControllerContext
+from controller.runtime.request import Reference
 from fetcher.models import Manifest, SourceInfo
 
 _MAX_ROUNDS = 4

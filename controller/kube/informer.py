@@ -13,7 +13,7 @@ cluster's Secrets are not held in memory.
 import asyncio
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import aclosing
 
 import structlog
@@ -33,15 +33,24 @@ _MAX_DELAY_IF_FORBIDDEN_SECONDS = 300
 
 
 class Informer:
-    """Caches one kind in `objects`. With `versions_only`, it only reports changes."""
+    """Caches one kind in `objects`. With `versions_only`, it only reports changes.
+
+    `selectors` may hold a `labelSelector` and a `fieldSelector`.
+    """
 
     def __init__(
-        self, api: Api, kind: Kind, *, versions_only: bool = False, namespace: str = ""
+        self,
+        api: Api,
+        kind: Kind,
+        *,
+        versions_only: bool = False,
+        namespace: str = "",
+        selectors: Mapping[str, str] | None = None,
     ) -> None:
         self.kind = kind
         self.is_current = False
         """Whether the objects have been listed, and no change since is known to be lost."""
-        self._collection = kind.collection(namespace)
+        self._collection, self._selectors = kind.collection(namespace), dict(selectors or {})
         self._metadata_only, self._page_size = versions_only, 500
         self.objects: dict[Key, Manifest] = {}
         self._api, self._versions_only = api, versions_only
@@ -53,7 +62,7 @@ class Informer:
     async def load(self) -> None:
         """List all objects, and report each one that differs from the cache."""
         accept = f"{METADATA}List" if self._metadata_only else JSON
-        params = {"limit": str(self._page_size)}
+        params = {"limit": str(self._page_size), **self._selectors}
         found: dict[Key, Manifest] = {}
         while True:
             page = await self._api.get(self._collection, accept, **params)
@@ -98,9 +107,8 @@ class Informer:
 
     async def _watch(self) -> None:
         accept = METADATA if self._metadata_only else JSON
-        watch = self._api.watch(
-            self._collection, self._resume_version, accept, allowWatchBookmarks="true"
-        )
+        params = {"allowWatchBookmarks": "true", **self._selectors}
+        watch = self._api.watch(self._collection, self._resume_version, accept, **params)
         async with aclosing(watch) as events:
             async for event in events:
                 item = event["object"]

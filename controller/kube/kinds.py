@@ -71,6 +71,8 @@ def _segment(name: str) -> str:
 
 CHANNEL = Kind(f"{OCM_GROUP}/v1", "Channel", "channels")
 SUBSCRIPTION = Kind(f"{OCM_GROUP}/v1", "Subscription", "subscriptions")
+ROLE = Kind("rbac.authorization.k8s.io/v1", "Role", "roles")
+ROLE_BINDING = Kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings")
 AUTOSCALER = Kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
 CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")

@@ -45,7 +45,7 @@ spec:
                   description: The chart to take or, with packageFilter, the objects' name.
                   type: string
                 placement:
-                  description: Fields other than local are stored for a hub.
+                  description: Where to apply it. A hub reads placementRef, clusters and clusterSelector.
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
@@ -162,7 +162,7 @@ spec:
               x-kubernetes-preserve-unknown-fields: true
               properties:
                 phase:
-                  description: Subscribed or Failed.
+                  description: Subscribed or Failed. On a hub, Propagated or PropagationFailed.
                   type: string
                 reason: {type: string}
                 message: {type: string}
@@ -177,6 +177,21 @@ spec:
                 fingerprint:
                   description: A hash of the spec, labels and annotations that this status answers.
                   type: string
+                hubFingerprint:
+                  description: On a managed cluster, the version of the hub's copy that this status answers.
+                  type: string
+                clusters:
+                  description: On a hub, the first 50 clusters that are not ready, failed ones first.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      name: {type: string}
+                      health:
+                        description: Failed, Progressing, Suspended, Waiting, Offline or Left.
+                        type: string
+                      reason: {type: string}
+                      message: {type: string}
                 revision:
                   description: The source's revision that was last rolled out in full.
                   type: string

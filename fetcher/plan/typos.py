@@ -30,12 +30,12 @@ Vocabulary = Mapping[str, tuple[str, ...]]
 
 _SWITCH = ("true", "false")
 _FREE_TEXT = """git-path github-path git-branch github-branch git-tag git-desired-commit bucket-path
-    manual-refresh-time ignore-fields depends-on"""
+    manual-refresh-time ignore-fields depends-on rollout"""
 _OPTIONS = {"reconcile-option": ("merge", "mergeAndOwn", "replace")}
 _ON_SUBSCRIPTIONS: Vocabulary = {
     **dict.fromkeys(_FREE_TEXT.split(), ()),
     **dict.fromkeys(("current-namespace-scoped", "skip-schema-validation", sops.ALLOW), _SWITCH),
-    "skip-health-check": _SWITCH,
+    **dict.fromkeys(("skip-health-check", "cluster-variables"), _SWITCH),
     **_OPTIONS,
     "reconcile-rate": ("off",),
 }
@@ -45,8 +45,9 @@ _LABELS: Vocabulary = dict.fromkeys((PAUSE_LABEL, "subscription-delete-resources
 # OCM or the reconciler writes these, or they ask for something that happens here anyway.
 _HARMLESS = """channel-generation channel-type cluster-admin deployables do-not-delete
     git-clone-depth git-current-commit github-commit hosting-deployable hosting-subscription
-    hub-subscription managed-cluster reconcile-option serving-channel skip-hub-validation
-    subscription sync-source topo webhook-enabled webhook-event-count webhook-secret"""
+    hub-fingerprint hub-subscription managed-cluster reconcile-option serving-channel
+    skip-hub-validation subscription sync-source topo webhook-enabled webhook-event-count
+    webhook-secret"""
 # Kubernetes and OCM have further fields in these, which mean nothing to this service.
 _WITH_OTHER_FIELDS = (Subscription, SubscriptionSpec, Channel, ChannelSpec, Metadata, ObjectRef)
 _MAX_WARNINGS = 20

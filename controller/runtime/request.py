@@ -2,9 +2,9 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from controller.agent.options import AgentOptions
 from controller.errors import ChannelNotAllowed, SecretNotAllowed
 from controller.kube.kinds import CHANNEL, CONFIG_MAP, SECRET, Kind, is_name
 from controller.objects import Key, SubscriptionObject, annotations_of, key_of, labels_of
@@ -16,10 +16,18 @@ Reference = tuple[Kind, Key]
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
+@dataclass(frozen=True, kw_only=True)
+class ChannelRules:
+    """The flags that say which Channels a Subscription may name, and which Secrets those may."""
+
+    admin_namespaces: frozenset[str]
+    cross_namespace_channels: bool
+
+
 class RequestBuilder:
     """Builds one Subscription's requests, and keeps the objects that the last one used."""
 
-    def __init__(self, options: AgentOptions, context: ControllerContext) -> None:
+    def __init__(self, options: ChannelRules, context: ControllerContext) -> None:
         self._options, self._context = options, context
         self.on_read: Callable[[Reference], None] = lambda reference: None
         """Called before an object is read. Its changes must be passed on from then on."""
