@@ -139,6 +139,61 @@ class WouldLoseClusterAdmin(ReconcileError):
     reason = "WouldLoseClusterAdmin"
 
 
+class InvalidPlacement(ReconcileError):
+    """`spec.placement`, or the Placement or PlacementRule that it names, makes no sense."""
+
+    reason = "InvalidPlacement"
+
+
+class PlacementNotFound(ReconcileError):
+    """The Placement or PlacementRule that a Subscription names does not exist."""
+
+    reason = "PlacementNotFound"
+
+
+class PlacementUndecided(ReconcileError):
+    """A Placement's decisions are missing or incomplete, so it is unknown which clusters left."""
+
+    reason = "PlacementUndecided"
+    is_transient = True
+
+
+class CrdMissing(ReconcileError):
+    """The hub lacks a CRD of Open Cluster Management that the Subscription needs."""
+
+    reason = "CrdMissing"
+
+
+class ClusterNotBound(ReconcileError):
+    """A tenant selects a cluster that is in no cluster set bound to its namespace."""
+
+    reason = "ClusterNotBound"
+
+
+class InvalidRollout(ReconcileError):
+    """The Subscription's `rollout` annotation cannot be read, or cannot be followed."""
+
+    reason = "InvalidRollout"
+
+
+class InvalidVariable(ReconcileError):
+    """A cluster variable is unknown, or stands where none is allowed."""
+
+    reason = "InvalidVariable"
+
+
+class LabelMissing(ReconcileError):
+    """A cluster lacks the label that a variable names."""
+
+    reason = "LabelMissing"
+
+
+class NameTaken(ReconcileError):
+    """A work, or the copy for the hub's own cluster, would replace an object of that name."""
+
+    reason = "NameTaken"
+
+
 class InventoryTooNew(ReconcileError):
     """A later release wrote the inventory, in a format that this one cannot read."""
 

@@ -6,8 +6,10 @@ from controller.objects import FINALIZER, SubscriptionObject
 from controller.runtime.waiting import Interrupted, retry_on_conflict
 
 
-async def set_finalizer(api: Api, subscription: SubscriptionObject, present: bool) -> None:
-    """Add or remove the reconciler's finalizer.
+async def set_finalizer(
+    api: Api, subscription: SubscriptionObject, present: bool, finalizer: str = FINALIZER
+) -> None:
+    """Add or remove a finalizer, which by default is the reconciler's.
 
     Raises Interrupted if the Subscription is gone, or if the finalizer is to be added to one that
     is being deleted.
@@ -19,10 +21,10 @@ async def set_finalizer(api: Api, subscription: SubscriptionObject, present: boo
         current = cached.pop() if cached else SubscriptionObject(await api.get(path))
         if current.uid != subscription.uid or (present and current.is_deleted):
             raise Interrupted
-        if (FINALIZER in current.finalizers) != present:
-            others = [name for name in current.finalizers if name != FINALIZER]
+        if (finalizer in current.finalizers) != present:
+            others = [name for name in current.finalizers if name != finalizer]
             metadata = {
-                "finalizers": [*others, FINALIZER] if present else others,
+                "finalizers": [*others, finalizer] if present else others,
                 "resourceVersion": current.manifest["metadata"]["resourceVersion"],
             }
             await api.merge(path, {"metadata": metadata})
