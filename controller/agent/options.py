@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from controller.runtime.request import ChannelRules
+from controller.runtime.references import ChannelRules
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,7 +22,6 @@ from contextlib import suppress
 import structlog
 
 from controller.agent.context import AgentContext, Outcome
-from controller.agent.pacing import Pacing
 from controller.agent.passes import Passes
 from controller.agent.standing import reason_and_message
 from controller.agent.status import StatusReporter
@@ -31,6 +30,7 @@ from controller.apply.ownership import Owner
 from controller.errors import HookFailed, ReconcileError, TimedOut
 from controller.inventory.model import Inventory
 from controller.objects import MANUAL_REFRESH, SubscriptionObject, delivery_fingerprint
+from controller.runtime.pacing import Pacing
 from controller.runtime.service import Answer
 from controller.runtime.waiting import first_of
 

@@ -1,27 +1,21 @@
 """Builds the request to the service, from a Subscription and the objects that it names."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
 
-from controller.errors import ChannelNotAllowed, SecretNotAllowed
-from controller.kube.kinds import CHANNEL, CONFIG_MAP, SECRET, Kind, is_name
+from controller.kube.kinds import CHANNEL, Kind, is_name
 from controller.objects import Key, SubscriptionObject, annotations_of, key_of, labels_of
 from controller.runtime.context import ControllerContext
+from controller.runtime.references import (
+    ChannelRules,
+    channels_of,
+    named_by_channel,
+    named_by_subscription,
+)
+from controller.runtime.references import Reference as Reference
 from fetcher.models import Manifest, ResolveRequest
 
-Reference = tuple[Kind, Key]
-
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-
-
-@dataclass(frozen=True, kw_only=True)
-class ChannelRules:
-    """The flags that say which Channels a Subscription may name, and which Secrets those may."""
-
-    admin_namespaces: frozenset[str]
-    cross_namespace_channels: bool
 
 
 class RequestBuilder:
@@ -67,10 +61,12 @@ class RequestBuilder:
 
     async def build(self, subscription: SubscriptionObject, cluster_admin: bool) -> ResolveRequest:
         """Build the request. Missing objects are left out; the service reports those it needs."""
-        used = [(CHANNEL, key) for key in self._channels(subscription)]
+        used = [(CHANNEL, key) for key in channels_of(subscription, self._options)]
         channels = await self._read(used)
-        named = [found for channel in channels for found in self._named_by_channel(channel)]
-        named += _named_by_subscription(subscription)
+        named = [
+            found for channel in channels for found in named_by_channel(channel, self._options)
+        ]
+        named += named_by_subscription(subscription)
         for unused in self._versions.keys() - {*used, *named}:
             del self._versions[unused]
             self._cache.pop(unused, None)
@@ -81,28 +77,6 @@ class RequestBuilder:
             cluster=await self._context.discovery.cluster(),
             cluster_admin=cluster_admin,
         )
-
-    def _channels(self, subscription: SubscriptionObject) -> Iterator[Key]:
-        for field, key in subscription.channels.items():
-            if key[0] != subscription.namespace and not self._options.cross_namespace_channels:
-                raise ChannelNotAllowed(
-                    f"spec.{field} names {'/'.join(key)}, but this reconciler allows only Channels "
-                    f"in the Subscription's own namespace; create one in {subscription.namespace}",
-                )
-            yield key
-
-    def _named_by_channel(self, channel: Manifest) -> Iterator[Reference]:
-        home, name = channel["metadata"]["namespace"], channel["metadata"]["name"]
-        trusted = home in self._options.admin_namespaces
-        for field, kind in (("secretRef", SECRET), ("configMapRef", CONFIG_MAP)):
-            reference = (channel.get("spec") or {}).get(field) or {}
-            namespace = reference.get("namespace") or home
-            if kind is SECRET and namespace != home and not trusted:
-                raise SecretNotAllowed(
-                    f"Channel {home}/{name} names a Secret in {namespace}, which only a Channel in "
-                    f"an --admin-namespace may do; put the Secret in {home}",
-                )
-            yield kind, (namespace, reference.get("name") or "")
 
     async def _read(self, references: list[Reference]) -> list[Manifest]:
         wanted = [(kind, key) for kind, key in dict.fromkeys(references) if all(map(is_name, key))]
@@ -130,27 +104,9 @@ def differs_in_inputs(
     sent = {(item.get("kind"), key_of(item)): item.get("data") for item in request.references}
     return any(
         given[kind, key].get("data") != sent.get((kind.name, key))
-        for kind, key in _named_by_subscription(subscription)
+        for kind, key in named_by_subscription(subscription)
         if (kind, key) in given
     )
-
-
-def _named_by_subscription(subscription: SubscriptionObject) -> Iterator[Reference]:
-    spec, namespace = subscription.spec, subscription.namespace
-    if name := _nested(spec, "packageFilter", "filterRef", "name"):
-        yield CONFIG_MAP, (namespace, str(name))
-    for package in spec.get("packageOverrides") or []:
-        for override in _nested(package, "packageOverrides") or []:
-            for kind in (SECRET, CONFIG_MAP):
-                if str(_nested(override, "valuesFrom", "kind")).lower() == kind.name.lower():
-                    yield kind, (namespace, str(_nested(override, "valuesFrom", "name") or ""))
-
-
-def _nested(value: Any, *keys: str) -> Any:
-    """The value under these keys, or None. The CRD lets overrides have any shape."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
 
 
 def _stable_fields(manifest: Manifest) -> Manifest:

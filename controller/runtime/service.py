@@ -47,6 +47,7 @@ class Answer:
             or self.response.result_digest != earlier.response.result_digest
             or self.response.schedule.blocked != earlier.response.schedule.blocked
             or self.degraded != earlier.degraded
+            or self.request.known_revision not in (None, self.response.source.revision)
         )
 
 

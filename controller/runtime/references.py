@@ -1,0 +1,62 @@
+"""Lists the Channels, Secrets and ConfigMaps that a Subscription names, and may name."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from controller.errors import ChannelNotAllowed, SecretNotAllowed
+from controller.kube.kinds import CONFIG_MAP, SECRET, Kind
+from controller.objects import Key, SubscriptionObject
+from fetcher.models import Manifest
+
+Reference = tuple[Kind, Key]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChannelRules:
+    """The flags that say which Channels a Subscription may name, and which Secrets those may."""
+
+    admin_namespaces: frozenset[str]
+    cross_namespace_channels: bool
+
+
+def channels_of(subscription: SubscriptionObject, rules: ChannelRules) -> Iterator[Key]:
+    for field, key in subscription.channels.items():
+        if key[0] != subscription.namespace and not rules.cross_namespace_channels:
+            raise ChannelNotAllowed(
+                f"spec.{field} names {'/'.join(key)}, but this reconciler allows only Channels "
+                f"in the Subscription's own namespace; create one in {subscription.namespace}",
+            )
+        yield key
+
+
+def named_by_channel(channel: Manifest, rules: ChannelRules) -> Iterator[Reference]:
+    home, name = channel["metadata"]["namespace"], channel["metadata"]["name"]
+    trusted = home in rules.admin_namespaces
+    for field, kind in (("secretRef", SECRET), ("configMapRef", CONFIG_MAP)):
+        reference = (channel.get("spec") or {}).get(field) or {}
+        namespace = reference.get("namespace") or home
+        if kind is SECRET and namespace != home and not trusted:
+            raise SecretNotAllowed(
+                f"Channel {home}/{name} names a Secret in {namespace}, which only a Channel in "
+                f"an --admin-namespace may do; put the Secret in {home}",
+            )
+        yield kind, (namespace, reference.get("name") or "")
+
+
+def named_by_subscription(subscription: SubscriptionObject) -> Iterator[Reference]:
+    spec, namespace = subscription.spec, subscription.namespace
+    if name := _nested(spec, "packageFilter", "filterRef", "name"):
+        yield CONFIG_MAP, (namespace, str(name))
+    for package in spec.get("packageOverrides") or []:
+        for override in _nested(package, "packageOverrides") or []:
+            for kind in (SECRET, CONFIG_MAP):
+                if str(_nested(override, "valuesFrom", "kind")).lower() == kind.name.lower():
+                    yield kind, (namespace, str(_nested(override, "valuesFrom", "name") or ""))
+
+
+def _nested(value: Any, *keys: str) -> Any:
+    """The value under these keys, or None. The CRD lets overrides have any shape."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
