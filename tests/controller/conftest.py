@@ -1,5 +1,6 @@
 import pytest
 
+from tests.controller.fleet import Fleet
 from tests.controller.harness import ADMIN_NAMESPACES, Front, Reconciler, Site, install_crds
 from tests.servers.kube import Kube
 from tests.support.service import Service
@@ -48,3 +49,25 @@ def with_flags(site):
     """Restarts the reconciler with more flags, until the test ends."""
     yield site.reconciler.restart
     site.reconciler.restart()
+
+
+@pytest.fixture(scope="module")
+def fleet_options():
+    """A module may give other options for its `Fleet`."""
+    return {}
+
+
+@pytest.fixture(scope="module")
+def shared_fleet(fleet_options, tmp_path_factory):
+    with Fleet(tmp_path_factory.mktemp("fleet"), **fleet_options) as started:
+        yield started
+
+
+@pytest.fixture
+def fleet(shared_fleet):
+    earlier = {log: len(log.read_text()) for log in shared_fleet.logs}
+    yield shared_fleet
+    shared_fleet.tidy()
+    lines = "".join(f"{log}\n{log.read_text()[earlier.get(log, 0) :]}" for log in shared_fleet.logs)
+    print(lines)
+    assert '"defect"' not in lines

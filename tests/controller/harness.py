@@ -44,8 +44,12 @@ _VERSIONS = {
     "apiextensions.k8s.io/v1": ("CustomResourceDefinition",),
     "example.test/v1": ("Widget", "Gadget"),
     RBAC: ("ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"),
-    f"{OCM}/v1": ("Channel", "Subscription"),
-    f"{OCM}/v1alpha1": ("SubscriptionStatus",),
+    f"{OCM}/v1": ("Channel", "PlacementRule", "Subscription"),
+    f"{OCM}/v1alpha1": ("SubscriptionReport", "SubscriptionStatus"),
+    "cluster.open-cluster-management.io/v1": ("ManagedCluster",),
+    "cluster.open-cluster-management.io/v1beta1": ("Placement", "PlacementDecision"),
+    "cluster.open-cluster-management.io/v1beta2": ("ManagedClusterSet", "ManagedClusterSetBinding"),
+    "work.open-cluster-management.io/v1": ("ManifestWork",),
 }
 _VERSION_OF = {kind: version for version, kinds in _VERSIONS.items() for kind in kinds}
 _HEALTHY = (
@@ -66,6 +70,8 @@ _UNSCOPED = (
     "CustomResourceDefinition",
     "ClusterRole",
     "ClusterRoleBinding",
+    "ManagedCluster",
+    "ManagedClusterSet",
     "ValidatingWebhookConfiguration",
 )
 

@@ -26,13 +26,18 @@ def _lasting_port():
 
 
 class Kube(ExitStack):
-    """RBAC is on. `kubeconfig` is that of a cluster administrator; `options` are more flags."""
+    """RBAC is on. `kubeconfig` is that of a cluster administrator; `options` are more flags.
 
-    def __init__(self, folder, *options):
+    `users` maps more user names to their groups. Each logs in with its entry in `tokens`.
+    """
+
+    def __init__(self, folder, *options, users=None):
         super().__init__()
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self._options, self._bin = folder, options, kube_programs()
         self._token = secrets.token_hex(16)
+        self._users = users or {}
+        self.tokens = {user: secrets.token_hex(16) for user in self._users}
         self._server = ExitStack()
 
     def __enter__(self):
@@ -52,9 +57,9 @@ class Kube(ExitStack):
             raise
         return self
 
-    def kubeconfig_for(self, name, token):
-        """A kubeconfig file that logs in with this token."""
-        cluster = {"server": self.url, "certificate-authority": str(self.folder / "ca.pem")}
+    def kubeconfig_for(self, name, token, via=None):
+        """A kubeconfig file that logs in with this token, at the URL `via` if that is given."""
+        cluster = {"server": via or self.url, "certificate-authority": str(self.folder / "ca.pem")}
         config = {
             "apiVersion": "v1",
             "kind": "Config",
@@ -106,7 +111,10 @@ class Kube(ExitStack):
         authority.cert_pem.write_to_path(self.folder / "ca.pem")
         issued.cert_chain_pems[0].write_to_path(self.folder / "server.pem")
         issued.private_key_pem.write_to_path(self.folder / "server.key")
-        (self.folder / "tokens.csv").write_text(f"{self._token},admin,admin,system:masters\n")
+        rows = [f"{self._token},admin,admin,system:masters\n"]
+        for user, groups in self._users.items():
+            rows.append(f'{self.tokens[user]},{user},{user},"{",".join(groups)}"\n')
+        (self.folder / "tokens.csv").write_text("".join(rows))
 
     def _start_etcd(self):
         # Another test's server may take a free port before etcd binds it.

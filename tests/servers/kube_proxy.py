@@ -3,7 +3,7 @@
 import socket
 import socketserver
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import requests
 
@@ -101,6 +101,61 @@ class TunnelProxy(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", free_port()), _Tunnel)
         self.address, self.tunnels = f"127.0.0.1:{self.server_address[1]}", 0
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _Relay(socketserver.BaseRequestHandler):
+    def handle(self):
+        with suppress(OSError), self.server.carrying(self.request) as upstream:
+            threading.Thread(target=_copy, args=[upstream, self.request], daemon=True).start()
+            _copy(self.request, upstream)
+
+
+class Wire(socketserver.ThreadingTCPServer):
+    """Passes TCP from `url` to the API server, whose certificate holds for both. It can be cut."""
+
+    daemon_threads = True
+    block_on_close = False
+    request_queue_size = 128
+
+    def __init__(self, kube):
+        super().__init__(("127.0.0.1", free_port()), _Relay)
+        self.url = f"https://127.0.0.1:{self.server_address[1]}"
+        self.refused = 0
+        """How many connections were turned away while it was cut."""
+        self._target = "127.0.0.1", int(kube.url.rpartition(":")[2])
+        self._lock, self._clients, self._is_cut = threading.Lock(), set(), False
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    @contextmanager
+    def carrying(self, client):
+        with self._lock:
+            if self._is_cut:
+                self.refused += 1
+                raise ConnectionRefusedError
+            self._clients.add(client)
+        try:
+            with socket.create_connection(self._target) as upstream:
+                yield upstream
+        finally:
+            with self._lock:
+                self._clients.discard(client)
+
+    @contextmanager
+    def cut(self):
+        """Open connections break, and during the block new ones are closed at once."""
+        with self._lock:
+            self._is_cut = True
+            for client in self._clients:
+                with suppress(OSError):
+                    client.shutdown(socket.SHUT_RDWR)
+        try:
+            yield
+        finally:
+            self._is_cut = False
 
     def __exit__(self, *_):
         self.shutdown()
