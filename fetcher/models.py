@@ -55,6 +55,8 @@ class Polling(WireModel):
     """If the result still has this digest, `result` is null."""
     known_result_digest: Annotated[str | None, _omitted_if(None)] = None
     """The same for `resultDigest`. If both are given, both must match."""
+    known_revision: Annotated[str | None, _omitted_if(None)] = None
+    """Beside a known digest: `source.revision` must match too, so any new revision ends a hold."""
     wait_seconds: Annotated[float, Field(ge=0, le=300)] = 0
     """Hold until a known digest or `schedule.blocked` moves, or resolving fails."""
 
@@ -76,6 +78,8 @@ class ResolveRequest(Polling):
     """Charts see it as `.Release.Revision`."""
     allow_empty: bool = False
     """Accept a result with no resources."""
+    inputs_only: Annotated[bool, _omitted_if(False)] = False
+    """Read charts and kustomizations, but list them as skipped. Never apply such a result."""
 
 
 class SourceInfo(WireModel):
@@ -89,6 +93,8 @@ class SourceInfo(WireModel):
     """A commit, a chart version, or the digest of a bucket's listing."""
     observed_at: AwareDatetime
     """When the oldest look-up behind this answer began."""
+    inputs_digest: Annotated[str | None, _omitted_if(None)] = None
+    """With `inputsOnly`: a digest of all that the request read from the Channel's own source."""
 
 
 class Schedule(WireModel):

@@ -223,7 +223,7 @@ async def _answer(
     body.clear()
     record.fields["subscription"] = plan.subscription.metadata.full_name
     resolution = await resolver.resolve(plan, polling, trace)
-    if polling.wait_seconds and resolution.shaped.is_known(polling):
+    if polling.wait_seconds and resolution.is_known(polling):
         change = resolver.await_change(resolution, polling, trace)
         resolution = await while_connected(receive, change)
     record.fields["cache"] = trace.cache

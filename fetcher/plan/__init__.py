@@ -52,6 +52,7 @@ class Plan:
     is_upgrade: bool
     release_revision: int
     allow_empty: bool
+    inputs_only: bool
     warnings: tuple[Notice, ...]
 
     @property
@@ -133,7 +134,8 @@ def make_plan(body: Any, key: str, size: int, types: Collection[str], settings: 
         cluster_admin=request.cluster_admin,
         is_upgrade=request.is_upgrade,
         release_revision=request.release_revision,
-        allow_empty=request.allow_empty,
+        allow_empty=request.allow_empty or request.inputs_only,
+        inputs_only=request.inputs_only,
         warnings=tuple(warnings),
     )
 

@@ -15,7 +15,7 @@ from fetcher.discover.units import Units
 from fetcher.errors import RenderFailed, SourceNotAllowed
 from fetcher.formats import sops
 from fetcher.formats.paths import join
-from fetcher.models import Notice
+from fetcher.models import Notice, Skipped
 from fetcher.plan import Plan
 from fetcher.plan.kustomizations import replaced_keys
 from fetcher.plan.targets import ChannelTarget
@@ -54,7 +54,12 @@ class Renderer:
         whole = Render(skipped=units.skipped)
         parts = await session.run(self._render_files, reader, units.files) if units.files else []
         preparers = self._preparers(units, reader, plan, whole.warnings)
-        parts += await self._run_jobs(preparers, plan, session, whole.warnings)
+        if plan.inputs_only:
+            for path in sorted(preparers):
+                await session.run(preparers[path], False)
+                whole.skipped.append(Skipped(origin=encodable(path) or ".", reason="inputsOnly"))
+        else:
+            parts += await self._run_jobs(preparers, plan, session, whole.warnings)
         await session.run(_append, whole, parts, target.path)
         return whole
 

@@ -93,7 +93,7 @@ class LongPolls:
 def _has_changed(first: Resolution, latest: Resolution, polling: Polling) -> bool:
     """Recovery from an outage counts as a change, since the caller may now prune."""
     recovered = first.degraded and not latest.degraded
-    return not latest.shaped.is_known(polling) or recovered
+    return not latest.is_known(polling) or recovered
 
 
 def _until_next_poll(latest: Resolution, interval: float) -> float:

@@ -1,6 +1,6 @@
 """The stages that turn a planned request into a result, in their order."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from fetcher.discover.units import discover
@@ -34,4 +34,7 @@ class Pipeline:
         with session.trace.stage("render"):
             render = await self.renderer.render(units, reader, target, plan, session)
         with session.trace.stage("shape"):
-            return await session.run(shape, render, units, plan, self.settings)
+            shaped = await session.run(shape, render, units, plan, self.settings)
+        if plan.inputs_only:
+            return replace(shaped, inputs_digest=await session.run(reader.read_set.digest))
+        return shaped

@@ -40,6 +40,14 @@ class Resolution(NamedTuple):
     def observed_at(self) -> int:
         return min(pin.observed_at for _, pin in self.sources.pinned)
 
+    @property
+    def revision(self) -> str:
+        return self.sources.pinned[0].pin.revision.name
+
+    def is_known(self, polling: Polling) -> bool:
+        """Whether the caller has this answer already."""
+        return self.shaped.is_known(polling) and polling.known_revision in (None, "", self.revision)
+
     def to_json(self, polling: Polling) -> bytes:
         """Write a `ResolveResponse`. Pydantic would parse the cached result again to do so."""
         schedule, _ = self.plan.schedule_rules.at(datetime.now(UTC))
@@ -54,8 +62,9 @@ class Resolution(NamedTuple):
                 "channel": self.target.channel,
                 "secondary": self.secondary,
                 "stale": stale,
-                "revision": pinned[0].pin.revision.name,
+                "revision": self.revision,
                 "observedAt": _EPOCH + self.observed_at * _MICROSECOND,
+                **({"inputsDigest": self.shaped.inputs_digest} if self.plan.inputs_only else {}),
             },
             "schedule": {
                 "blocked": schedule.blocked,
@@ -64,8 +73,6 @@ class Resolution(NamedTuple):
                 "requeueAfterSeconds": schedule.requeue_after_seconds,
             },
             "warnings": [*self.plan.warnings, *outages, *of_sources, *self.shaped.warnings],
-            "result": None
-            if self.shaped.is_known(polling)
-            else orjson.Fragment(self.shaped.result),
+            "result": None if self.is_known(polling) else orjson.Fragment(self.shaped.result),
         }
         return orjson.dumps(response, default=vars, option=orjson.OPT_UTC_Z)

@@ -36,6 +36,7 @@ class Shaped:
     result: bytes
     """The `Result` as JSON, so that a cached answer need not be serialised again."""
     warnings: tuple[Notice, ...]
+    inputs_digest: str | None = None
 
     def is_known(self, polling: Polling) -> bool:
         """Whether the caller names a digest, and each one that it names is this result's."""

@@ -11,6 +11,7 @@ that was only probed it has the kind, or the fact that nothing was there, becaus
 for every path, the same reads would happen and find the same, so the cached result is still right.
 """
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -72,6 +73,12 @@ class ReadSet:
     def still_matches(self, tree: OpenTree) -> bool:
         """Whether every read would find the same in this other revision."""
         return all(_describe(tree, *read) == found for read, found in self._found.items())
+
+    def digest(self) -> str:
+        """A hash that is the same for two revisions if the same reads found the same in both."""
+        # `ascii` spells out the bytes of a path that is not UTF-8.
+        reads = ascii(sorted(self.compacted()._found.items()))
+        return f"sha256:{hashlib.sha256(reads.encode()).hexdigest()}"
 
     def compacted(self) -> "ReadSet":
         """Drop each path below a folder whose digest is in the set, since that covers it."""
