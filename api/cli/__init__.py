@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 from pydantic import ValidationError
 
-from api.cli import argocd, demo, diff, output, reconcile, resolve, serve, status, tools
+from api.cli import argocd, demo, diff, hub, output, reconcile, resolve, serve, status, tools
 from fetcher.errors import FetcherError, InvalidRequest
 from fetcher.settings import Settings
 
@@ -22,6 +22,7 @@ for command in (
     resolve.resolve,
     diff.diff,
     reconcile.reconcile,
+    hub.hub,
     status.status,
     demo.demo,
 ):

@@ -19,6 +19,7 @@ from controller.kube.health.subscription import (
     PROGRESSING,
     UNHEALTHY,
     Readiness,
+    conditions_for,
     mark,
 )
 from controller.objects import HUB_FINGERPRINT, SubscriptionObject
@@ -63,24 +64,9 @@ class Verdict:
         return {**phase, "reason": self.standing.reason, "message": self.message}
 
     def further_fields(self, stored: Manifest, now: str) -> Manifest:
-        """The other fields. A condition that keeps its status keeps its time from `stored`."""
+        """The other fields. `stored` is the present status."""
         standing, generation = self.standing, self.answered.manifest["metadata"].get("generation")
-        readiness = self.readiness
-        outlook = self._obstacles[0].outlook if self._obstacles else None
-        earlier = {(c.get("type"), c.get("status")): c for c in stored.get("conditions") or []}
-
-        def condition(name: str, holds: bool) -> Manifest:
-            return {
-                "type": name,
-                "status": str(holds),
-                "reason": readiness.reason,
-                "message": readiness.message if holds or name == "Ready" else "",
-                "observedGeneration": generation,
-                "lastTransitionTime": earlier.get((name, str(holds)), {}).get(
-                    "lastTransitionTime", now
-                ),
-            }
-
+        is_reconciling = bool(self._obstacles) and self._obstacles[0].outlook is Outlook.RECONCILING
         rolled_out = {"revision": standing.revision, "digest": standing.digest}
         return {
             **(rolled_out if standing.digest else {}),
@@ -88,11 +74,7 @@ class Verdict:
             "observedGeneration": generation,
             "fingerprint": self.answered.fingerprint,
             "hubFingerprint": self.answered.annotation(HUB_FINGERPRINT),
-            "conditions": [
-                condition("Ready", readiness.is_ready),
-                condition("Reconciling", outlook is Outlook.RECONCILING),
-                condition("Stalled", outlook is Outlook.STALLED),
-            ],
+            "conditions": conditions_for(self.readiness, is_reconciling, generation, stored, now),
             "unhealthy": [
                 {**finding.target._asdict(), "health": finding.state, "message": finding.message}
                 for finding in self.findings[:_MAX_UNHEALTHY]

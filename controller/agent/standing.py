@@ -1,22 +1,16 @@
 """Puts the outcome of a reconcile pass into words. `conditions` adds the objects' health to it."""
 
-import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
-import structlog
-
-from controller.errors import CLUSTER_ERROR, ReconcileError, may_pass
+from controller.errors import may_pass
 from controller.inventory.model import Inventory
-from controller.kube.api import ApiError
 from controller.kube.health.subscription import PROGRESSING
 from controller.runtime.events import timestamp
+from controller.runtime.failures import reason_and_message as reason_and_message
 from controller.runtime.service import Answer
-from fetcher.errors import FetcherError
-
-log = structlog.get_logger()
 
 CYCLE = "DependencyCycle"
 
@@ -117,19 +111,3 @@ def failed(error: Exception, is_paused: bool) -> Standing:
     outlook = Outlook.RECONCILING if may_pass(reason) else Outlook.STALLED
     obstacle = Obstacle(outlook, reason, message)
     return Standing("Failed", reason, message, obstacle, is_suspended=is_paused)
-
-
-def reason_and_message(error: Exception) -> tuple[str, str]:
-    """What the status says of an error. An unexpected error's traceback is logged."""
-    if isinstance(error, ReconcileError):
-        return error.reason, error.message
-    if isinstance(error, FetcherError):
-        return error.code, error.detail
-    if isinstance(error, ApiError):
-        # This text is safe to show: the Applier converts every error about a delivered object,
-        # and the remaining calls send no secret values.
-        return CLUSTER_ERROR, error.text
-    # The exception's own text is left out, because it may quote a manifest.
-    frames = traceback.format_tb(error.__traceback__)
-    log.error("defect", error=type(error).__name__, traceback="".join(frames))
-    return "InternalError", "the reconciler hit an unexpected error; its log has the traceback"

@@ -1,4 +1,6 @@
-"""What runs on a hub: the builders of the objects that it sends to its managed clusters.
+"""What runs on a hub: the controller that places Subscriptions, and builders of other works.
 
-The commands use the builders without the extra `controller`, so a builder never contacts a cluster.
+`dispatcher` is the controller's entry point. The commands use the builders (`manifestwork`,
+`argocd_pull`, `argocd_register` and `names`) without the extra `controller`, so a builder never
+contacts a cluster.
 """

@@ -188,7 +188,7 @@ spec:
                     properties:
                       name: {type: string}
                       health:
-                        description: Failed, Progressing, Suspended, Waiting, Offline or Left.
+                        description: Failed, Progressing, Suspended, Offline or Waiting.
                         type: string
                       reason: {type: string}
                       message: {type: string}

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from controller.errors import may_pass
 from controller.kube.health.model import HEALTHY, Fields, Health, State
 from controller.objects import SubscriptionObject
+from fetcher.models import Manifest
 
 PROGRESSING = "Progressing"
 UNHEALTHY = "Unhealthy"
@@ -36,6 +37,32 @@ def mark(reason: str, is_stalled: bool) -> str:
     return f"Not ready{', and stalled' if is_stalled else ''} ({reason}): "
 
 
+def conditions_for(
+    readiness: Readiness, is_reconciling: bool, generation: int | None, stored: Manifest, now: str
+) -> list[Manifest]:
+    """A status's conditions. One that keeps its value keeps its time from the `stored` status."""
+    times = {
+        (found.get("type"), found.get("status")): found.get("lastTransitionTime", now)
+        for found in stored.get("conditions") or []
+    }
+    values = {
+        "Ready": readiness.is_ready,
+        "Reconciling": is_reconciling,
+        "Stalled": readiness.is_stalled,
+    }
+    return [
+        {
+            "type": name,
+            "status": str(holds),
+            "reason": readiness.reason,
+            "message": readiness.message if holds or name == "Ready" else "",
+            "observedGeneration": generation,
+            "lastTransitionTime": times.get((name, str(holds)), now),
+        }
+        for name, holds in values.items()
+    ]
+
+
 def readiness_of(subscription: SubscriptionObject) -> Readiness:
     """What the status says, unless it is about an earlier spec or earlier annotations."""
     live = Fields(subscription.manifest)
@@ -45,6 +72,11 @@ def readiness_of(subscription: SubscriptionObject) -> Readiness:
             return _UNSEEN
         is_stalled = live.condition("Stalled").is_true
         return Readiness(ready.is_true, is_stalled, ready.text("reason"), ready.text("message"))
+    return readiness_in(status)
+
+
+def readiness_in(status: Fields) -> Readiness:
+    """What a status says without its conditions."""
     phase, reason, message = (status.text(key) for key in ("phase", "reason", "message"))
     marked, has_failed = _MARK.search(message), phase.endswith("Failed")
     # An error comes before ill health, but an edit or a rollout may already be mending it.

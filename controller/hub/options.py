@@ -1,0 +1,13 @@
+"""The flags of `channel-fetcher hub` that say how Subscriptions are placed."""
+
+from dataclasses import dataclass
+
+from controller.runtime.references import ChannelRules
+
+
+@dataclass(frozen=True, kw_only=True)
+class HubOptions(ChannelRules):
+    cluster_sets: bool
+    """Whether a tenant reaches only the cluster sets that are bound to its namespace."""
+    poll_seconds: float | None
+    grace_seconds: float

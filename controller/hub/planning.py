@@ -1,0 +1,127 @@
+"""Checks a Subscription against its source, and plans what each chosen cluster's work holds."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from controller.errors import LabelMissing
+from controller.hub.context import HubContext
+from controller.hub.copies import Copies, Plan, plan_at_once
+from controller.hub.placement import Choice
+from controller.hub.rollout.planner import Planner
+from controller.hub.rollout.strategy import read_strategy
+from controller.hub.rollout.versions import PINNED_TYPES, Version, latest
+from controller.hub.source import Head, SourceWatch, Variant, variant_of
+from controller.hub.templates import SKIP_VALIDATION, Template, template_of
+from controller.hub.variables import check_variables, for_cluster
+from controller.hub.work import Work
+from controller.kube.health.model import Fields
+from controller.kube.kinds import CONFIG_MAP
+from controller.objects import SubscriptionObject, key_of
+from controller.runtime.request import RequestBuilder
+from fetcher.errors import MissingReference, SourceUnreachable, UnsupportedChannel
+from fetcher.formats.objects import is_true
+from fetcher.models import ResolveRequest
+
+
+class Planning:
+    """One Subscription's. `on_news` is called when its source has changed."""
+
+    def __init__(self, context: HubContext, on_news: Callable[[], None]) -> None:
+        self._options = context.options
+        self.requests = RequestBuilder(context.options, context.runtime)
+        self.source = SourceWatch(context.options, context.runtime, on_news)
+        self.head: Head | None = None
+        """The source as the last plan found it, unless that had no need to ask."""
+
+    async def plan(
+        self,
+        subscription: SubscriptionObject,
+        choice: Choice,
+        works: Callable[[], dict[str, Work]],
+        is_patient: bool,
+    ) -> Plan:
+        """`works` is called after each wait, so that the plan rests on the latest feedback."""
+        is_admin = subscription.namespace in self._options.admin_namespaces
+        check_variables(subscription, template_of(subscription, is_admin, {}))
+        base = await self.requests.build(subscription, is_admin)
+        template = template_of(subscription, is_admin, _git_filter(subscription, base))
+        check_variables(subscription, template)
+        strategy, variants = read_strategy(subscription, template), _variants(template, choice)
+        copies, self.head = Copies(subscription, self._options), None
+        if not variants or (skips_validation(subscription) and not strategy):
+            self.source.stop()
+            _refuse_namespace_channels(base)
+            return plan_at_once(template, choice, works(), copies)
+        head = self.head = await self.source.head(base, variants, bool(strategy), is_patient)
+        if not strategy:
+            return plan_at_once(template, choice, works(), copies)
+        version = await self._newest_version(template, head, base, variants, works())
+        planner = Planner(strategy, version, choice, works(), copies, time.time())
+        return planner.plan(is_blocked=subscription.is_paused or head.is_blocked)
+
+    async def _newest_version(
+        self,
+        template: Template,
+        head: Head,
+        base: ResolveRequest,
+        variants: list[Variant],
+        works: dict[str, Work],
+    ) -> Version:
+        """The version in the works that is as good as the head, or else a new one."""
+        held = [work.content.stage.version for work in works.values() if work.content.stage]
+        revision = head.revision if head.source_type in PINNED_TYPES else ""
+        known = latest(version for version in held if version.template.digest == template.digest)
+        if held and head.is_secondary:
+            # The secondary Channel may lag, and its revision would then roll the fleet back.
+            if known:
+                return known
+            raise SourceUnreachable("the edit is rolled out once the primary Channel answers")
+        if known and known.source_type == head.source_type:
+            if known.revision == revision:
+                return known
+            is_git, commits = head.source_type == "git", (known.revision, revision)
+            if is_git and not await self.source.changes_inputs(base, variants, *commits):
+                return known
+        order = 1 + max((version.order for version in held), default=0)
+        return Version(template, head.source_type, revision, order)
+
+
+def skips_validation(subscription: SubscriptionObject) -> bool:
+    return is_true(subscription.annotation(SKIP_VALIDATION))
+
+
+def _variants(template: Template, choice: Choice) -> list[Variant]:
+    """The distinct copies. A template without variables is one, even with no cluster."""
+    found: dict[tuple[str, str], Variant] = {}
+    for name, cluster in choice.clusters.items():
+        with suppress(LabelMissing):
+            variant = variant_of(for_cluster(template, cluster), name)
+            found.setdefault((variant.template.digest, variant.cluster), variant)
+    return list(found.values()) or ([] if template.has_variables else [Variant(template, "")])
+
+
+def _git_filter(subscription: SubscriptionObject, request: ResolveRequest) -> dict[str, str]:
+    """The data of the `filterRef` ConfigMap, which only a Git Channel uses."""
+    name = Fields(subscription.spec).at("packageFilter").at("filterRef").text("name")
+    if not (name and _channel_types(request) & {"git", "github"}):
+        return {}
+    for item in request.references:
+        if (item.get("kind"), key_of(item)) == (CONFIG_MAP.name, (subscription.namespace, name)):
+            return dict(item.get("data") or {})
+    raise MissingReference(
+        f"ConfigMap {subscription.namespace}/{name}, which spec.packageFilter.filterRef names, "
+        "does not exist"
+    )
+
+
+def _refuse_namespace_channels(request: ResolveRequest) -> None:
+    if "namespace" in _channel_types(request):
+        raise UnsupportedChannel(
+            "a Channel of the type Namespace cannot be delivered; publish its objects to Git or a "
+            "bucket"
+        )
+
+
+def _channel_types(request: ResolveRequest) -> set[str]:
+    return {Fields(channel).at("spec").text("type").strip().lower() for channel in request.channels}

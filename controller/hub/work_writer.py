@@ -1,0 +1,95 @@
+"""Creates, updates and deletes one Subscription's works."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, cast
+
+from controller.errors import ClusterUnreachable, NameTaken, ReconcileError
+from controller.hub.names import object_name
+from controller.hub.owned import OwnedInformer
+from controller.hub.work import Content, Work, work_label, work_manifest
+from controller.kube.api import Api, ApiError, ignoring
+from controller.kube.ocm import WORK
+from fetcher.formats.objects import HOSTING_SUBSCRIPTION, json_digest
+from fetcher.models import Manifest
+
+CONCURRENT_WRITES = 16
+
+Write = Callable[[], Awaitable[None]]
+
+
+class WorkWriter:
+    """`turns` is shared by all Subscriptions, so that a small one is not queued behind a fleet."""
+
+    def __init__(
+        self, api: Api, works: OwnedInformer[Work], turns: asyncio.Semaphore, subscription: str
+    ) -> None:
+        self._api, self._works, self._turns, self._subscription = api, works, turns, subscription
+
+    def by_cluster(self) -> dict[str, Work]:
+        """Each cluster's work. Of several, it is one that is not being deleted."""
+        works = self._works.of(self._subscription).values()
+        return {work.cluster: work for work in sorted(works, key=lambda w: (-w.is_deleted, w.name))}
+
+    async def reread(self) -> None:
+        """Ask the API server, in case a write whose reply was lost has yet to be seen."""
+        selector = f"{HOSTING_SUBSCRIPTION}={work_label(self._subscription)}"
+        for item in (await self._api.get(WORK.collection(), labelSelector=selector))["items"] or []:
+            self._works.record(item)
+
+    async def run(self, writes: Mapping[str, Write]) -> dict[str, Exception]:
+        """Make each cluster's write, and return the errors. An outage is raised instead."""
+        pending, errors = iter(writes.items()), dict[str, Exception]()
+        outages: list[ClusterUnreachable] = []
+
+        async def work() -> None:
+            for cluster, write in pending:
+                try:
+                    async with self._turns:
+                        await write()
+                except ClusterUnreachable as error:
+                    outages.append(error)
+                    return
+                except (ApiError, ReconcileError) as error:
+                    errors[cluster] = error
+
+        await asyncio.gather(*(work() for _ in range(min(len(writes), CONCURRENT_WRITES))))
+        if outages:
+            raise outages[0]
+        return errors
+
+    async def create(self, cluster: str, copy_name: str, content: Content) -> None:
+        """OCM's name for a work is the same for `a-b/c` and `a/b-c`, so there is a second one."""
+        usual = self._subscription.replace("/", "-")
+        for name in map(object_name, (usual, f"{usual}-{json_digest(self._subscription)[:8]}")):
+            manifest = work_manifest(self._subscription, cluster, name, copy_name, content)
+            with ignoring(409):
+                self._works.record(await self._api.create(WORK.collection(cluster), manifest))
+                return
+            found = self._works.record(await self._api.get(WORK.path(cluster, name)))
+            if found and found.subscription == self._subscription:
+                self._works.on_news(self._subscription)
+                return
+        raise NameTaken(f"ManifestWork {cluster}/{name} exists, and is not this Subscription's")
+
+    async def update(self, work: Work, content: Content) -> None:
+        wanted = work_manifest(self._subscription, work.cluster, work.name, work.copy_name, content)
+        annotations = dict(work.other_annotations) | wanted["metadata"]["annotations"]
+        # A merge patch would drop the nulls in a chart's values. An update would conflict with
+        # each status that the work agent writes.
+        steps: list[dict[str, Any]] = [
+            {"op": "test", "path": "/metadata/uid", "value": work.uid},
+            {"op": "add", "path": "/metadata/annotations", "value": annotations},
+            *(
+                {"op": "add", "path": f"/spec/{name}", "value": wanted["spec"][name]}
+                for name in ("workload", "manifestConfigs")
+            ),
+        ]
+        path, patch = WORK.path(work.cluster, work.name), cast(Manifest, steps)
+        reply = await self._api.write("PATCH", path, patch, "application/json-patch+json")
+        self._works.record(reply.manifest)
+
+    async def delete(self, cluster: str) -> None:
+        for work in self._works.of(self._subscription).values():
+            if work.cluster == cluster and not work.is_deleted:
+                await self._api.delete(WORK.path(cluster, work.name), uid=work.uid)
