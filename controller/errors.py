@@ -194,6 +194,32 @@ class NameTaken(ReconcileError):
     reason = "NameTaken"
 
 
+class NotFromHub(ReconcileError):
+    """A Subscription is annotated as coming from the hub, and nothing proves that it does."""
+
+    reason = "NotFromHub"
+
+
+class NamespaceNotAllowed(ReconcileError):
+    """A tenant of the hub has a Subscription in a namespace that the agent guards."""
+
+    reason = "NamespaceNotAllowed"
+
+
+class HubUnreachable(ReconcileError):
+    """The agent needs something from the hub that it has never read, and gets no answer."""
+
+    reason = "HubUnreachable"
+    is_transient = True
+
+
+class HubForbidden(ReconcileError):
+    """The hub does not let the agent read an object. It may be just about to."""
+
+    reason = "HubForbidden"
+    is_transient = True
+
+
 class InventoryTooNew(ReconcileError):
     """A later release wrote the inventory, in a format that this one cannot read."""
 

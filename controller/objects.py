@@ -69,6 +69,16 @@ class SubscriptionObject:
     manifest: Manifest
 
     @property
+    def stored(self) -> Manifest:
+        """What the API server returned. For a hub's copy, `manifest` has what the hub sent."""
+        return self.manifest
+
+    @property
+    def hub_fingerprint(self) -> str | None:
+        """The hub's name for this version. Only a copy that a work proves has one."""
+        return None
+
+    @property
     def namespace(self) -> str:
         return str(self.manifest["metadata"]["namespace"])
 
@@ -119,6 +129,11 @@ class SubscriptionObject:
         """A hash of all that a status answers. Unlike the generation, it covers the annotations."""
         asked = delivery_fingerprint(self.manifest), self.annotation(MANUAL_REFRESH), self.is_paused
         return json_digest(asked)[:32]
+
+    @property
+    def wish(self) -> str:
+        """The part of the fingerprint that covers `manifest`. A hub's copy puts another first."""
+        return self.fingerprint.rpartition(".")[2]
 
     def annotation(self, name: str) -> str | None:
         return annotations_of(self.manifest).get(name)

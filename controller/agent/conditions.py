@@ -22,7 +22,7 @@ from controller.kube.health.subscription import (
     conditions_for,
     mark,
 )
-from controller.objects import HUB_FINGERPRINT, SubscriptionObject
+from controller.objects import SubscriptionObject
 from fetcher.models import Manifest
 
 MAX_MESSAGE_LENGTH = 4000
@@ -73,7 +73,7 @@ class Verdict:
             "pendingRevision": standing.pending_revision,
             "observedGeneration": generation,
             "fingerprint": self.answered.fingerprint,
-            "hubFingerprint": self.answered.annotation(HUB_FINGERPRINT),
+            "hubFingerprint": self.answered.hub_fingerprint,
             "conditions": conditions_for(self.readiness, is_reconciling, generation, stored, now),
             "unhealthy": [
                 {**finding.target._asdict(), "health": finding.state, "message": finding.message}
@@ -92,7 +92,7 @@ class Verdict:
     def _unanswered(self) -> Obstacle | None:
         if self.present.is_deleted and not self.answered.is_deleted:
             return Obstacle(Outlook.RECONCILING, PROGRESSING, "it is being deleted")
-        if self.present.fingerprint != self.answered.fingerprint:
+        if self.present.wish != self.answered.wish:
             return Obstacle(Outlook.RECONCILING, PROGRESSING, "an edit has yet to be applied")
         return None
 

@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 
 from controller.agent.dependencies import Dependencies
+from controller.agent.managed.link import HubLink
 from controller.agent.options import AgentOptions
 from controller.agent.roster import Roster
 from controller.apply.applier import ApplyContext
@@ -25,6 +26,8 @@ class AgentContext:
     status_schema: StatusSchema
     tasks: asyncio.TaskGroup
     """For work that outlasts a worker."""
+    link: HubLink | None
+    """None unless this is a managed cluster."""
 
 
 @dataclass

@@ -6,6 +6,7 @@ ConfigMaps that are delivered beside it.
 
 from functools import cached_property
 
+from controller.agent.managed.access import access_of
 from controller.agent.roster import Roster
 from controller.apply.peers import Peer
 from controller.apply.volatile import to_apply
@@ -48,9 +49,11 @@ class Delivery:
         """Whether the answer has this Subscription with another spec, URL, values or filters."""
         if not (child := self.children.get(str(live))):
             return False
+        owner = self._roster.tenancy.pending_owner(child, self._deliverer.owner, self.inputs)
+        urls = self._roster.sources(child, self.inputs, access_of(owner))
         return (
             delivery_fingerprint(live.manifest) != delivery_fingerprint(child.manifest)
-            or self._roster.sources(live) != self._roster.sources(child, self.inputs)
+            or self._roster.sources(live) != urls
             or bool(its_answer and differs_in_inputs(live, its_answer.request, self.inputs))
         )
 

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 
 from controller.agent.deliveries import Delivery
+from controller.agent.managed.copy import LOCAL_SUFFIX, HubCopy
 from controller.agent.roster import Roster
 from controller.agent.standing import CYCLE, Caveat
 from controller.apply.applier import ApplyContext
@@ -50,7 +51,7 @@ class Dependencies:
         self, runtime: ControllerContext, apply: ApplyContext, roster: Roster, owner: Owner
     ) -> None:
         self._runtime, self._apply, self._roster, self._owner = runtime, apply, roster, owner
-        self._name, self._names = str(owner.subscription), read_dependencies(owner.subscription)
+        self._name, self._names = str(owner.subscription), self._read(owner.subscription)
         self.consulted: set[str] = set()
         """The Subscriptions whose next change may change the verdict. The worker hears of it."""
 
@@ -85,6 +86,14 @@ class Dependencies:
         local = filter(self._runtime.local_subscription, self.consulted - {self._name})
         return any(self._roster.readiness(name) is None for name in local)
 
+    def _read(self, subscription: SubscriptionObject) -> list[str]:
+        """The dependencies by their names here. On the hub's own cluster, `x` runs as `x-local`."""
+        names, find = read_dependencies(subscription), self._runtime.local_subscription
+        if not (isinstance(subscription, HubCopy) and subscription.is_twin):
+            return names
+        twins = {name: name + LOCAL_SUFFIX for name in names}
+        return [n if find(n) and not isinstance(find(t), HubCopy) else t for n, t in twins.items()]
+
     def _may_see(self, name: str) -> bool:
         return self._owner.cluster_admin or parse_key(name)[0] == self._owner.subscription.namespace
 
@@ -100,7 +109,7 @@ class Dependencies:
     def _named_by(self, name: str) -> list[str]:
         subscription = self._consult(name)
         try:
-            return read_dependencies(subscription) if subscription else []
+            return self._read(subscription) if subscription else []
         except InvalidDependsOn:
             return []  # Its own status says so.
 

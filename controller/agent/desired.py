@@ -11,6 +11,7 @@ import copy
 from collections.abc import Mapping
 from datetime import datetime
 
+from controller.agent.managed.access import access_of
 from controller.agent.options import AgentOptions
 from controller.agent.standing import reason_and_message
 from controller.apply.applier import Applier, ApplyContext
@@ -47,7 +48,10 @@ class DesiredState:
     ) -> Answer:
         """The answer for a pass of the Subscription's own worker."""
         owner, changes = applier.owner, self._changes
-        request = await self.requests.build(owner.subscription, owner.cluster_admin)
+        access = access_of(owner)
+        request = await self.requests.build(owner.subscription, owner.cluster_admin, access)
+        if access:
+            access.release_unused()
         request.max_age_seconds = max_age_seconds
         answer = await resolve_install_or_upgrade(inventory, request, self.service, applier)
         self._remember(Peer(owner, answer, answer.degradation), changes)
@@ -89,7 +93,8 @@ class DesiredState:
         # A copy, since the worker's long poll must go on naming the digest that it has applied.
         service = copy.copy(self.service)
         service.advance_not_before(not_before)
-        request = await self.requests.fork(given).build(owner.subscription, owner.cluster_admin)
+        requests = self.requests.fork(given)
+        request = await requests.build(owner.subscription, owner.cluster_admin, access_of(owner))
         reader = Applier(self._apply_context, owner, asyncio.Event())
         while True:
             store = self._apply_context.inventories.copy_of(str(owner.subscription))

@@ -1,18 +1,21 @@
 """The agent's entry point: keeps one worker for each Subscription, and routes changes to it."""
 
 import asyncio
+from dataclasses import replace
 from functools import partial
 
 from controller.agent.context import AgentContext
+from controller.agent.managed.link import HubLink
 from controller.agent.options import AgentOptions
 from controller.agent.roster import Roster
 from controller.agent.survey import Surveyor
 from controller.agent.worker import Worker
 from controller.apply.applier import ApplyContext
+from controller.errors import HubUnreachable
 from controller.inventory.index import Inventories
 from controller.kube.kinds import CHANNEL, CONFIG_MAP, CRD, SECRET, SUBSCRIPTION, Kind, ObjectId
 from controller.kube.watches import Watches
-from controller.objects import Key, SubscriptionObject, parse_key
+from controller.objects import Key, parse_key
 from controller.runtime.context import ControllerContext
 from controller.runtime.request import Reference
 from controller.runtime.status_schema import StatusSchema
@@ -24,6 +27,9 @@ class Dispatcher:
     def __init__(
         self, options: AgentOptions, context: ControllerContext, tasks: asyncio.TaskGroup
     ) -> None:
+        self._link = link = HubLink(options, context, context.hub) if context.hub else None
+        if link:
+            context = replace(context, interpret=link.copies.interpret)
         self._context, self._tasks = context, tasks
         self._inventories = Inventories(context.api, options.state_namespace)
         self._inventories.on_conflicts = self._notify
@@ -38,14 +44,19 @@ class Dispatcher:
             options.service_account,
             options.timeout_seconds,
         )
-        self._roster = Roster(options, context, apply)
+        self._roster = Roster(options, context, apply, link)
         self._roster.on_news = self._notify
-        surveyor, schema = Surveyor(options, context, self._roster), StatusSchema(context.api)
-        self._shared = AgentContext(options, context, apply, self._roster, surveyor, schema, tasks)
+        surveyor, schema = Surveyor(context, self._roster), StatusSchema(context.api)
+        self._shared = AgentContext(
+            options, context, apply, self._roster, surveyor, schema, tasks, link
+        )
         self._workers: dict[Key, tuple[Worker, asyncio.Task[None]]] = {}
         self._readers: dict[Reference, set[Worker]] = {}
         """The workers that have read each Channel, Secret or ConfigMap."""
         tasks.create_task(self._inventories.run())
+        self._has_started = link is None
+        if link:
+            tasks.create_task(self._start(link))
 
     def on_change(self, kind: Kind, key: Key, version: str) -> None:
         if kind is SUBSCRIPTION:
@@ -59,10 +70,32 @@ class Dispatcher:
             if worker.desired.requests.note_change((kind, key), version):
                 worker.take_new_inputs()
 
+    async def _start(self, link: HubLink) -> None:
+        """Start the workers of a managed cluster, once it is known which have a hub's copy."""
+        await link.start(self._tasks)
+        link.copies.on_change, link.copies.on_listed = self._sync_worker, self._on_hub_answering
+        link.mirror.on_change = self._on_hub_object
+        self._has_started = True
+        for key in list(self._context.subscriptions.objects):
+            self._sync_worker(key)
+
+    def _on_hub_answering(self) -> None:
+        for worker, _ in self._workers.values():
+            if worker.status.reason == HubUnreachable.reason:
+                worker.wake(affects_answer=False)
+
+    def _on_hub_object(self, reader: str) -> None:
+        if found := self._workers.get(parse_key(reader)):
+            found[0].take_new_inputs()
+
     def _sync_worker(self, key: Key) -> None:
         """Start, update or cancel a Subscription's worker. A recreated one gets a new worker."""
+        if not self._has_started:
+            return
+        if self._link:
+            self._link.review(key)
         manifest, name = self._context.subscriptions.objects.get(key), "/".join(key)
-        subscription = SubscriptionObject(manifest) if manifest else None
+        subscription = self._context.interpret(manifest) if manifest else None
         self._roster.announce(name)
         if key in self._workers:
             worker, task = self._workers[key]

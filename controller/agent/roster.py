@@ -7,9 +7,11 @@ from functools import lru_cache
 from cachetools import LRUCache
 
 from controller.agent.desired import DesiredState
+from controller.agent.managed.access import HubAccess
+from controller.agent.managed.link import HubLink
 from controller.agent.options import AgentOptions
 from controller.agent.status import StatusReporter
-from controller.agent.tenancy import has_cluster_admin
+from controller.agent.tenancy import Tenancy
 from controller.apply.applier import ApplyContext
 from controller.apply.health import awaited_deliveries
 from controller.apply.ownership import Owner
@@ -30,10 +32,15 @@ _cached_key = lru_cache(maxsize=4096)(repository_key)
 
 class Roster:
     def __init__(
-        self, options: AgentOptions, context: ControllerContext, apply_context: ApplyContext
+        self,
+        options: AgentOptions,
+        context: ControllerContext,
+        apply_context: ApplyContext,
+        link: HubLink | None,
     ) -> None:
         self._options, self._context, self._apply_context = options, context, apply_context
         self._inventories = apply_context.inventories
+        self.tenancy = Tenancy(options, context, self._inventories, link)
         self.desired: dict[str, DesiredState] = {}
         """The desired state of each Subscription that has a worker, by `namespace/name`."""
         self.reporters: dict[str, StatusReporter] = {}
@@ -78,8 +85,7 @@ class Roster:
 
     def owner(self, subscription: SubscriptionObject) -> Owner:
         """The Subscription with its rights. Raises ReconcileError if they are in doubt."""
-        admin = has_cluster_admin(self._options, self._context, self._inventories, subscription)
-        return Owner(subscription, admin, self._context.local_subscription)
+        return self.tenancy.owner(subscription)
 
     def find(self, name: str) -> Owner | None:
         subscription = self._context.local_subscription(name)
@@ -93,16 +99,25 @@ class Roster:
         try:
             return self.owner(subscription)
         except ReconcileError:
-            # It may be an admin's. Its objects are protected, but `resolve` does not believe it.
-            return Owner(subscription, True, self._context.local_subscription)
+            # Its objects are protected, but `resolve` does not believe it.
+            return self.tenancy.doubtful_owner(subscription)
 
     def sources(
-        self, subscription: SubscriptionObject, given: Mapping[Reference, Manifest] | None = None
+        self,
+        subscription: SubscriptionObject,
+        given: Mapping[Reference, Manifest] | None = None,
+        access: HubAccess | None = None,
     ) -> set[str]:
-        """The URLs of the Subscription's Channels, in a form that can be compared."""
+        """The URLs of the Subscription's Channels, in a form that can be compared.
+
+        `given` and `access` are for one that has yet to be delivered in this form.
+        """
         state = self.desired.get(str(subscription))
+        access = access or self.tenancy.hub_access(subscription)
         channels = (
-            (given or {}).get((CHANNEL, key))
+            (access.known_channel(key) or {})
+            if access and access.has_channel(key)
+            else (given or {}).get((CHANNEL, key))
             or self._context.channels.objects.get(key)
             # A pass reads a new Channel itself if the informer has yet to see it.
             or (state and state.requests.last_read((CHANNEL, key)))

@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 import structlog
 
 from controller.agent.conditions import MAX_MESSAGE_LENGTH, Verdict
+from controller.agent.managed.copy import ForHub
 from controller.agent.ocm_status import OcmStatus
 from controller.agent.standing import Standing, progressing, reason_and_message
 from controller.apply.applier import ApplyContext
@@ -108,6 +109,8 @@ class StatusReporter:
         if is_later(version := subscription.manifest["metadata"]["resourceVersion"], self._version):
             self._stored, self._version = subscription.manifest.get("status") or {}, version
             self._present = subscription
+        # A copy changes with its work too, and then keeps its version.
+        self._present = self._runtime.interpret(self._present.stored)
 
     def review(self) -> None:
         """Have the status checked soon, because something that it depends on has changed."""
@@ -214,12 +217,16 @@ class StatusReporter:
             "spec.placement.local is not true, so this Subscription is for a hub to distribute; "
             "set it to have the Subscription applied to this cluster"
         )
-        await self.events.record("NotLocal", message, suffix=self._present.uid)
+        # On a hub that manages itself, the hub's controller reports on these.
+        is_hubs = isinstance(self._present, ForHub)
+        if not is_hubs:
+            await self.events.record("NotLocal", message, suffix=self._present.uid)
         async with self._writing:
             self._latest, self._was_ready = None, False
             self._runtime.metrics.subscriptions.pop(self._present.key, None)
             # If it was local before, its health is no longer watched. A hub has other phases.
-            if self._stored.get("phase") in (None, "Subscribed", "Failed"):
+            phase = self._stored.get("phase")
+            if phase in ("Subscribed", "Failed") or not (phase or is_hubs):
                 with best_effort("status", self._present):
                     await self._write(dict.fromkeys(_HEALTH_FIELDS), timestamp(datetime.now(UTC)))
 

@@ -28,7 +28,7 @@ from typing import NamedTuple
 from cachetools import TTLCache
 
 from controller.agent.deliveries import Delivery
-from controller.agent.options import AgentOptions
+from controller.agent.managed.access import access_of
 from controller.agent.roster import Roster
 from controller.apply.ownership import Owner
 from controller.apply.peers import Peer
@@ -78,8 +78,8 @@ class _Group:
 class Surveyor:
     """Implements `Peers` for the workers."""
 
-    def __init__(self, options: AgentOptions, context: ControllerContext, roster: Roster) -> None:
-        self._options, self._context, self._roster = options, context, roster
+    def __init__(self, context: ControllerContext, roster: Roster) -> None:
+        self._context, self._roster = context, roster
         self._groups: TTLCache[tuple[frozenset[str], str | None], _Group] = TTLCache(
             _MAX_GROUPS, _GROUP_SECONDS
         )
@@ -153,7 +153,8 @@ class Surveyor:
         for parent in parents:  # The loop also visits those that it appends.
             for child, given in self._undelivered(parent, by_name):
                 is_new = str(child.subscription) not in seen and len(seen) < _MAX_PENDING
-                if is_new and group.includes(child, roster.sources(child.subscription, given)):
+                urls = roster.sources(child.subscription, given, access_of(child))
+                if is_new and group.includes(child, urls):
                     seen.add(str(child.subscription))
                     pending = await roster.new_desired_state().for_peer(child, not_before, given)
                     peers.append(replace(pending, is_pending=True))
@@ -172,8 +173,8 @@ class Surveyor:
                     continue
                 metadata = child.manifest["metadata"] | {"uid": live.uid}
                 child = SubscriptionObject(child.manifest | {"metadata": metadata})
-            admin = parent.owner.cluster_admin or child.namespace in self._options.admin_namespaces
-            yield Owner(child, admin, self._context.local_subscription), delivery.inputs
+            owner = self._roster.tenancy.pending_owner(child, parent.owner, delivery.inputs)
+            yield owner, delivery.inputs
 
 
 def _sources(peers: list[Peer]) -> dict[tuple[str, bool], SourceInfo]:

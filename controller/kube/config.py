@@ -26,6 +26,8 @@ class Connection(NamedTuple):
     """The API server's host and port, for messages. A whole URL may hold a password."""
     namespace: str
     """The namespace that kubectl would use without `-n`."""
+    files: tuple[Path, ...] = ()
+    """The certificates and the key that were read from files of their own."""
 
 
 def connect(kubeconfig: Path | None, context: str | None) -> ConnectionPool:
@@ -33,7 +35,9 @@ def connect(kubeconfig: Path | None, context: str | None) -> ConnectionPool:
     return connection_for(kubeconfig, context).pool
 
 
-def connection_for(kubeconfig: Path | None, context: str | None) -> Connection:
+def connection_for(
+    kubeconfig: Path | None, context: str | None, flag: str = "--kubeconfig"
+) -> Connection:
     """Build the pool, along with what a command tells its user about the context."""
     try:
         cluster, user, namespace = select(kubeconfig, context)
@@ -48,9 +52,10 @@ def connection_for(kubeconfig: Path | None, context: str | None) -> Connection:
             trust_env=not _is_loopback(url.host),
             event_hooks={"request": [partial(_prepare, cluster, _impersonation(user))]},
         )
-        return Connection(pool, url.netloc.decode(), namespace)
+        files = cluster.certificate_auth, user.client_cert, user.client_key
+        return Connection(pool, url.netloc.decode(), namespace, tuple(Path(f) for f in files if f))
     except (ConfigError, OSError) as error:
-        raise InvalidRequest(f"cannot use the kubeconfig: {error}; see --kubeconfig") from error
+        raise InvalidRequest(f"cannot use the kubeconfig: {error}; see {flag}") from error
     except (
         yaml.YAMLError,
         msgspec.MsgspecError,
@@ -61,7 +66,8 @@ def connection_for(kubeconfig: Path | None, context: str | None) -> Connection:
         ValueError,
     ):
         # The parser's message is left out: it quotes the file, which holds credentials.
-        raise InvalidRequest("the kubeconfig is malformed; try `kubectl config view`") from None
+        which = flag.removeprefix("--").replace("-", " ")
+        raise InvalidRequest(f"the {which} is malformed; try `kubectl config view`") from None
 
 
 def verify_like_go(trust: ssl.SSLContext) -> ssl.SSLContext:

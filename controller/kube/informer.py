@@ -14,7 +14,7 @@ import asyncio
 import random
 import time
 from collections.abc import Callable, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 import structlog
 
@@ -29,7 +29,7 @@ log = structlog.get_logger()
 _RESUME_TRIES = 2
 _WORKING_SECONDS = 30
 _MAX_DELAY_SECONDS = 15
-_MAX_DELAY_IF_FORBIDDEN_SECONDS = 300
+_RECHECK_SECONDS = 60
 
 
 class Informer:
@@ -37,6 +37,8 @@ class Informer:
 
     `selectors` may hold a `labelSelector` and a `fieldSelector`.
     """
+
+    _max_delay_if_forbidden = 300
 
     def __init__(
         self,
@@ -91,7 +93,7 @@ class Informer:
                 self._failures = 1 if has_worked else self._failures + 1
                 self._on_failure(error)
                 if isinstance(error, ApiError) and error.code in (403, 405):
-                    longest = _MAX_DELAY_IF_FORBIDDEN_SECONDS
+                    longest = self._max_delay_if_forbidden
             delay = min(0.5 * 2 ** min(self._failures, 10), longest)
             await asyncio.sleep(delay * random.uniform(0.5, 1))
 
@@ -139,3 +141,33 @@ class Informer:
         self._versions.pop(key, None)
         self.objects.pop(key, None)
         self.on_change(self.kind, key, "")
+
+
+class OptionalInformer(Informer):
+    """For a kind whose CRD may be missing, and may come or go. There are no objects without it."""
+
+    def __init__(self, api: Api, kind: Kind) -> None:
+        super().__init__(api, kind)
+        self._is_served, self._crd_changed = False, asyncio.Event()
+
+    def note_crd_change(self) -> None:
+        self._crd_changed.set()
+
+    async def load(self) -> None:
+        self._crd_changed.clear()
+        try:
+            await super().load()
+            self._is_served = True
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            self._is_served = False
+            for key in list(self._versions):
+                self._remove(key, None)
+
+    async def _watch(self) -> None:
+        if self._is_served:
+            await super()._watch()
+        else:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._crd_changed.wait(), _RECHECK_SECONDS)

@@ -21,6 +21,7 @@ import ssl
 import traceback
 from collections.abc import Callable
 from contextlib import AsyncExitStack, aclosing, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
@@ -31,15 +32,17 @@ from controller.errors import ReconcileError
 from controller.kube.api import Api, ApiError
 from controller.kube.config import connect, verify_like_go
 from controller.kube.discovery import Discovery
-from controller.kube.informer import Informer
+from controller.kube.informer import Informer, OptionalInformer
 from controller.kube.kinds import CHANNEL, CONFIG_MAP, CRD, SECRET, SUBSCRIPTION, Kind
 from controller.kube.pool import ConnectionPool
+from controller.kube.rotating import RotatingPool
 from controller.objects import Key
 from controller.runtime.context import ControllerContext, RuntimeOptions
 from controller.runtime.election import Election
 from controller.runtime.metrics import Metrics
 from controller.runtime.startup import check_set_up
 from controller.runtime.status_server import StatusServer
+from controller.runtime.token_secret import obtain_token
 from controller.runtime.waiting import Interrupted, interruptible
 from fetcher.client import request_headers
 from fetcher.errors import InvalidRequest
@@ -80,10 +83,17 @@ async def _run(options: RuntimeOptions, make_controller: ControllerFactory) -> N
             await stack.enter_async_context(status.listening(*options.status_address))
         service_pool = await stack.enter_async_context(aclosing(_connect_to_service(options)))
         cluster_pool = await stack.enter_async_context(aclosing(connect_to_cluster()))
+        hub_pool = None
+        if options.hub_kubeconfig:  # Only the file is checked, since the hub may be down.
+            rotating = RotatingPool(options.hub_kubeconfig, "--hub-kubeconfig")
+            hub_pool = await stack.enter_async_context(aclosing(rotating))
         # Discovery outlives a term, since it remembers the kinds of an aggregated API that is down.
         discovery = Discovery(Api(cluster_pool), options.cluster_name)
-        kinds = SUBSCRIPTION, CHANNEL, SECRET, CONFIG_MAP, CRD
+        kinds = SUBSCRIPTION, *([] if hub_pool else [CHANNEL]), SECRET, CONFIG_MAP, CRD
         await check_set_up(Api(cluster_pool), kinds, discovery, options.lease)
+        if options.token_secret:
+            token = await obtain_token(Api(cluster_pool), options.token_secret)
+            options = replace(options, token=token, token_file=None)
         status.is_ready = True
 
         def new_context(fence: Callable[[], None]) -> ControllerContext:
@@ -94,8 +104,9 @@ async def _run(options: RuntimeOptions, make_controller: ControllerFactory) -> N
                 service_pool=service_pool,
                 discovery=discovery,
                 subscriptions=Informer(api, SUBSCRIPTION),
-                channels=Informer(api, CHANNEL),
+                channels=(OptionalInformer if hub_pool else Informer)(api, CHANNEL),
                 metrics=metrics,
+                hub=Api(hub_pool, fence=fence) if hub_pool else None,
             )
 
         async def lead(fence: Callable[[], None]) -> None:
@@ -158,6 +169,8 @@ async def _run_controller(context: ControllerContext, make_controller: Controlle
 
         def on_crd_change(kind: Kind, key: Key, version: str) -> None:
             context.discovery.invalidate()
+            if isinstance(context.channels, OptionalInformer):
+                context.channels.note_crd_change()
             controller.on_change(kind, key, version)
 
         for informer in informers:

@@ -1,7 +1,8 @@
 """Builds the request to the service, from a Subscription and the objects that it names."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import Protocol
 
 from controller.kube.kinds import CHANNEL, Kind, is_name
 from controller.objects import Key, SubscriptionObject, annotations_of, key_of, labels_of
@@ -13,9 +14,27 @@ from controller.runtime.references import (
     named_by_subscription,
 )
 from controller.runtime.references import Reference as Reference
+from fetcher.errors import InvalidRequest
 from fetcher.models import Manifest, ResolveRequest
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+class Remote(Protocol):
+    """Another cluster, which has some or all of the objects that a Subscription names."""
+
+    @property
+    def has_values(self) -> bool:
+        """Whether it has the Secrets and ConfigMaps that the Subscription itself names."""
+
+    def has_channel(self, key: Key) -> bool:
+        """Whether this Channel is read there, along with its Secret and ConfigMap."""
+
+    def named_by(self, channel: Manifest) -> Iterator[Reference]:
+        """What one of its Channels names. Raises SecretNotAllowed if that is against its rules."""
+
+    async def read(self, references: list[Reference]) -> list[Manifest]:
+        """Those of the objects that exist."""
 
 
 class RequestBuilder:
@@ -59,21 +78,30 @@ class RequestBuilder:
         fork._versions, fork._cache = dict(self._versions), {**self._cache, **given}
         return fork
 
-    async def build(self, subscription: SubscriptionObject, cluster_admin: bool) -> ResolveRequest:
+    async def build(
+        self, subscription: SubscriptionObject, cluster_admin: bool, remote: Remote | None = None
+    ) -> ResolveRequest:
         """Build the request. Missing objects are left out; the service reports those it needs."""
-        used = [(CHANNEL, key) for key in channels_of(subscription, self._options)]
+        keys = list(channels_of(subscription, self._options))
+        used = [(CHANNEL, key) for key in keys if not (remote and remote.has_channel(key))]
         channels = await self._read(used)
         named = [
             found for channel in channels for found in named_by_channel(channel, self._options)
         ]
-        named += named_by_subscription(subscription)
+        values, references = list(named_by_subscription(subscription)), []
+        if remote:
+            theirs = await remote.read([(CHANNEL, key) for key in keys if remote.has_channel(key)])
+            channels += theirs
+            wanted = [found for channel in theirs for found in remote.named_by(channel)]
+            references = await remote.read([*wanted, *(values if remote.has_values else ())])
+        named += () if remote and remote.has_values else values
         for unused in self._versions.keys() - {*used, *named}:
             del self._versions[unused]
             self._cache.pop(unused, None)
         return ResolveRequest(
-            subscription=_stable_fields(subscription.manifest),
+            subscription=stable_fields(subscription.manifest),
             channels=channels,
-            references=await self._read(named),
+            references=_joined(references, await self._read(named)),
             cluster=await self._context.discovery.cluster(),
             cluster_admin=cluster_admin,
         )
@@ -81,7 +109,7 @@ class RequestBuilder:
     async def _read(self, references: list[Reference]) -> list[Manifest]:
         wanted = [(kind, key) for kind, key in dict.fromkeys(references) if all(map(is_name, key))]
         found = [await self._find(kind, key) for kind, key in wanted]
-        return [_stable_fields(manifest) for manifest in found if manifest]
+        return [stable_fields(manifest) for manifest in found if manifest]
 
     async def _find(self, kind: Kind, key: Key) -> Manifest | None:
         if (kind, key) in self._cache:
@@ -93,7 +121,7 @@ class RequestBuilder:
         found = cached or await self._context.api.find(kind.path(*key))
         self._versions[kind, key] = found["metadata"]["resourceVersion"] if found else ""
         if changes == self._changes:
-            self._cache[kind, key] = found and _stable_fields(found)
+            self._cache[kind, key] = found and stable_fields(found)
         return found
 
 
@@ -109,7 +137,19 @@ def differs_in_inputs(
     )
 
 
-def _stable_fields(manifest: Manifest) -> Manifest:
+def _joined(remote: list[Manifest], local: list[Manifest]) -> list[Manifest]:
+    """A request names objects without their cluster, so it cannot hold two of one name."""
+    taken = {(item.get("kind"), key_of(item)): item.get("data") for item in remote}
+    for item in local:
+        if taken.get((item.get("kind"), key_of(item)), item.get("data")) != item.get("data"):
+            raise InvalidRequest(
+                f"{item.get('kind')} {'/'.join(key_of(item))} is needed both from the hub and from "
+                "this cluster, and the two differ; rename one of them"
+            )
+    return remote + [item for item in local if (item.get("kind"), key_of(item)) not in taken]
+
+
+def stable_fields(manifest: Manifest) -> Manifest:
     """Drop the status and bookkeeping metadata, so that equal requests have equal bodies."""
     metadata = {name: manifest["metadata"].get(name, "") for name in ("namespace", "name", "uid")}
     annotations = {k: v for k, v in annotations_of(manifest).items() if k != _LAST_APPLIED}

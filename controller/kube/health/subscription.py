@@ -68,7 +68,9 @@ def readiness_of(subscription: SubscriptionObject) -> Readiness:
     live = Fields(subscription.manifest)
     status, ready = live.at("status"), live.condition("Ready")
     if ready:
-        if status.text("fingerprint") not in ("", subscription.fingerprint):
+        # For a hub's copy, only the part before the dot is about the object that is stored.
+        answered = status.text("fingerprint").partition(".")[0]
+        if answered not in ("", subscription.fingerprint.partition(".")[0]):
             return _UNSEEN
         is_stalled = live.condition("Stalled").is_true
         return Readiness(ready.is_true, is_stalled, ready.text("reason"), ready.text("message"))

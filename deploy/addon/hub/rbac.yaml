@@ -13,4 +13,4 @@ rules:
     verbs: [list, watch]
   - apiGroups: [apps.open-cluster-management.io]
     resources: [subscriptionreports]
-    verbs: [list, watch, create, update]
+    verbs: [get, create, update]
