@@ -21,6 +21,7 @@ from controller.agent.dependencies import Dependencies
 from controller.agent.desired import DesiredState
 from controller.agent.standing import Caveat
 from controller.agent.status import StatusReporter
+from controller.agent.takeover import Takeover
 from controller.apply import drift
 from controller.apply.applier import Applier
 from controller.apply.conflicts import describe_conflicts
@@ -81,6 +82,7 @@ class Deployer:
         self._rolled_out: _RolledOut | None = None
         self._attempted: str | None = None
         """The digest of the latest rollout that was begun."""
+        self._is_taken_over = False
 
     def forget_answer(self) -> None:
         """Stop using the last answer, because the Subscription or what it names has changed."""
@@ -97,6 +99,8 @@ class Deployer:
         """Make a pass, and fill in `outcome`. With `prune_only`, no newer answer is rolled out."""
         this = await self._begin(subscription, store, outcome)
         max_age_seconds = 0 if this.options.is_refresh else max_age_seconds
+        takeover = Takeover(this.applier, this.store, self._events)
+        await takeover.prepare()
         try:
             resolving = self.desired.resolve(this.applier, this.store.inventory, max_age_seconds)
             with self._status.telling_if_slow(subscription):
@@ -107,6 +111,9 @@ class Deployer:
         if this.last and prune_only and not answer.response.schedule.blocked:
             await self._retry_pruning(this, this.last)
             return
+        if this.options.is_refresh or not self._is_taken_over:
+            await takeover.run(answer)
+            self._is_taken_over = this.store.inventory.has_begun
         outcome.answer, inventory = answer, this.store.inventory
         self.refreshed = inventory.refreshed = refresh_mark(subscription)
         warnings = unused_rules(this.options.ignore_rules, answer.result)

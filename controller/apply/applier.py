@@ -97,8 +97,9 @@ class Applier:
         self.warnings: dict[str, list[str]] = {}
         """For an object's id, how its manifest was adjusted so that the server would accept it."""
         account = f"{owner.subscription.namespace}:{context.service_account}"
-        user = None if owner.cluster_admin else f"system:serviceaccount:{account}"
-        self._api = context.api.impersonating(user)
+        user = None if owner.cluster_admin else owner.user or f"system:serviceaccount:{account}"
+        self.api = context.api.impersonating(user)
+        """Calls the API server with the Subscription's rights."""
         self._crd_kinds: set[tuple[str, str]] = set()
 
     async def apply(
@@ -112,7 +113,7 @@ class Applier:
         path = kind.path(target.namespace, target.name)
 
         async def attempt(pinned: bool = True) -> Manifest | None:
-            live = await self._api.find(path)
+            live = await self.api.find(path)
             if not (write := await decide(LiveObject(target, kind, live) if live else None)):
                 return live
             if live:
@@ -138,7 +139,7 @@ class Applier:
             try:
                 manifest = await persist()
             except ApiError as error:
-                raise await explain_refused_apply(error, resource, self._api) from None
+                raise await explain_refused_apply(error, resource, self.api) from None
         if manifest is None:
             return None
         if target.is_a(CRD):
@@ -153,7 +154,7 @@ class Applier:
         """Read an object with the Subscription's rights."""
         target, kind = ObjectId.parse(resource.id), await self._kind(resource)
         with self._explaining_refusals(target, resource.sensitive):
-            manifest = await self._api.find(kind.path(target.namespace, target.name))
+            manifest = await self.api.find(kind.path(target.namespace, target.name))
         return LiveObject(target, kind, manifest) if manifest else None
 
     async def read_as_reconciler(self, target: ObjectId) -> LiveObject | None:
@@ -171,14 +172,14 @@ class Applier:
         """Send a merge patch. Nothing happens if the object is gone or has been replaced."""
         metadata = patch.get("metadata", {}) | {"uid": live.uid}
         with self._explaining_refusals(live.target, sensitive), ignoring(404, 409):
-            patched = await self._api.merge(live.path, patch | {"metadata": metadata})
+            patched = await self.api.merge(live.path, patch | {"metadata": metadata})
             return LiveObject(live.target, live.kind, patched)
         return live
 
     async def may_patch(self, live: LiveObject) -> bool:
         """Whether RBAC lets the Subscription write to the object. Nothing is changed."""
         try:
-            await self._api.write(
+            await self.api.write(
                 "PATCH", live.path, {}, "application/merge-patch+json", dryRun="All"
             )
         except ApiError as error:
@@ -195,7 +196,7 @@ class Applier:
             previous = [field_manager_of(host_of(current.manifest))]
             patch = fields.transfer_patch(current.manifest, previous, host.field_manager)
             patch["metadata"]["annotations"] = {HOSTING_SUBSCRIPTION: str(host.subscription)}
-            return await self._api.merge(live.path, patch)
+            return await self.api.merge(live.path, patch)
 
         patched = await self._while_unclaimed(live, send, sensitive)
         return LiveObject(live.target, live.kind, patched) if patched else None
@@ -205,7 +206,7 @@ class Applier:
 
         async def send(current: LiveObject) -> Manifest:
             version = {"resourceVersion": current.version} if current.version else {}
-            await self._api.delete(live.path, policy, uid=live.uid, **version)
+            await self.api.delete(live.path, policy, uid=live.uid, **version)
             return current.manifest
 
         return await self._while_unclaimed(live, send, sensitive) is not None
@@ -255,12 +256,12 @@ class Applier:
                 metadata["annotations"] = others
         if write.claim.replaces:
             patch = fields.transfer_patch(live, write.claim.replaces, manager, write.stays)
-            live = await self._api.merge(path, patch, manager)
+            live = await self.api.merge(path, patch, manager)
         for name in ("uid", "resourceVersion") if pinned else ("uid",):
             if name in live["metadata"]:
                 metadata[name] = live["metadata"][name]
         manifest = write.manifest | {"metadata": metadata}
-        return await apply_leniently(self._api, path, manifest, manager, live)
+        return await apply_leniently(self.api, path, manifest, manager, live)
 
     async def _create_if_absent(self, path: str, write: Write) -> Applied:
         """Create an object without reading it first. If the watch lagged, this fails with 409.
@@ -269,18 +270,18 @@ class Applier:
         """
         metadata = write.manifest["metadata"] | {"resourceVersion": "1"}
         manifest = write.manifest | {"metadata": metadata}
-        return await apply_leniently(self._api, path, manifest, self.owner.field_manager, None)
+        return await apply_leniently(self.api, path, manifest, self.owner.field_manager, None)
 
     async def _create(self, path: str, manifest: Manifest, namespace: str) -> Applied:
         """Apply a new object, and create its namespace if that is missing."""
         try:
-            return await apply_leniently(self._api, path, manifest, self.owner.field_manager, None)
+            return await apply_leniently(self.api, path, manifest, self.owner.field_manager, None)
         except ApiError as error:
             if error.code != 404 or error.details.get("kind") != NAMESPACE.plural:
                 raise
         with ignoring(409):
-            await self._api.create(NAMESPACE.collection(), {"metadata": {"name": namespace}})
-        return await apply_leniently(self._api, path, manifest, self.owner.field_manager, None)
+            await self.api.create(NAMESPACE.collection(), {"metadata": {"name": namespace}})
+        return await apply_leniently(self.api, path, manifest, self.owner.field_manager, None)
 
     async def _kind(self, resource: Resource) -> Kind:
         """Find the resource's kind, waiting for it if this pass has applied its CRD."""
@@ -307,7 +308,7 @@ class Applier:
         try:
             yield
         except ApiError as error:
-            raise explain_refusal(error, target, self._api.user, sensitive) from None
+            raise explain_refusal(error, target, self.api.user, sensitive) from None
 
 
 def _standing(live: Manifest) -> tuple[object, ...]:

@@ -27,7 +27,7 @@ from controller.objects import SubscriptionObject, annotations_of, host_of
 from fetcher.formats.objects import HOSTING_SUBSCRIPTION, RECONCILE_OPTION
 from fetcher.models import Hook, Manifest, Resource
 
-_RELEASE_NAME = "meta.helm.sh/release-name"
+RELEASE_NAME = "meta.helm.sh/release-name"
 _RELEASE_NAMESPACE = "meta.helm.sh/release-namespace"
 _MAX_MANAGER_LENGTH = 128
 # Clusters add to these what they need to work, as OpenShift adds a Namespace's range of user ids.
@@ -52,6 +52,8 @@ class Owner:
     cluster_admin: bool
     find_subscription: Callable[[str], SubscriptionObject | None]
     """Looks up a local Subscription by `namespace/name`."""
+    user: str | None = None
+    """The user as whom a tenant is applied, if that is not its namespace's ServiceAccount."""
 
     @property
     def field_manager(self) -> str:
@@ -97,7 +99,7 @@ class Owner:
             return Claim(owns)
         deployers = fields.managers_of_annotation(live, HOSTING_SUBSCRIPTION)
         if _in_release(live, resource):
-            deployers |= fields.managers_of_annotation(live, _RELEASE_NAME)
+            deployers |= fields.managers_of_annotation(live, RELEASE_NAME)
         return Claim(True, frozenset(deployers - spared))
 
     def not_ours(self, live: Manifest, resource: Resource) -> NotOurs:
@@ -131,10 +133,14 @@ def field_manager_of(subscription: str) -> str:
     return f"{name[: _MAX_MANAGER_LENGTH - 33]}:{hashlib.sha256(name.encode()).hexdigest()[:32]}"
 
 
-def _in_release(live: Manifest, resource: Resource) -> bool:
+def helm_release_of(live: Manifest) -> str:
+    """The release that Helm's annotations on the object name, as `namespace/name`."""
     annotations = annotations_of(live)
-    release = f"{annotations.get(_RELEASE_NAMESPACE)}/{annotations.get(_RELEASE_NAME)}"
-    return release == release_of(resource)
+    return f"{annotations.get(_RELEASE_NAMESPACE, '')}/{annotations.get(RELEASE_NAME, '')}"
+
+
+def _in_release(live: Manifest, resource: Resource) -> bool:
+    return helm_release_of(live) == release_of(resource)
 
 
 def _is_helms_hook(live: Manifest, resource: Resource) -> bool:

@@ -151,7 +151,8 @@ class Pruner:
             return
         async with self._context.lock(entry.id):
             live, run = await self._applier.read_as_reconciler(entry.target), entry.applied
-            if live and live.uid not in uids_in_use and self._owner.hosts(live.manifest):
+            is_ours = live and (self._owner.hosts(live.manifest) or entry.inherits(live.manifest))
+            if live and is_ours and live.uid not in uids_in_use:
                 entry.prune &= not is_marked_to_keep(annotations_of(live.manifest))
                 ours[entry.id] = live
             elif (

@@ -6,19 +6,22 @@ first asked in the way that produced the inventory's digest. Only if the digest 
 are the three worked out anew. The rollout records them before its first hook, and its retries
 reuse them for as long as they give the same digest.
 
-One Subscription has one revision, which all its charts share.
+One Subscription has one revision, which all its charts share. A takeover from Open Cluster
+Management's agent keeps Helm's revision if the charts render as Helm recorded them, so that it is
+no upgrade.
 """
 
 from contextlib import suppress
 from dataclasses import dataclass
 
 from controller.apply.applier import Applier
+from controller.apply.helm_records import is_as_recorded, read_record, revision_of
 from controller.inventory.model import Inventory, InventoryEntry, Rendered, release_key, release_of
 from controller.inventory.store import InventoryStore
 from controller.kube.api import METADATA
 from controller.kube.discovery import Discovery
 from controller.kube.kinds import CONFIG_MAP, SECRET, ObjectId
-from controller.objects import host_of, labels_of
+from controller.objects import host_of
 from controller.runtime.events import EventRecorder
 from controller.runtime.service import Answer, ServiceClient
 from fetcher.errors import EmptyResult, RenderFailed
@@ -38,6 +41,11 @@ async def resolve_install_or_upgrade(
     """
     service.advance_not_before(inventory.observed_at)
     asker = _Asker(request, service, applier.context.discovery)
+    if inventory.from_ocm and not inventory.digest:
+        if running := await _resolve_as_running(inventory, asker, applier):
+            inventory.found_running = running.response.digest
+            return running
+        inventory.found_running = None
     current = await _compare(inventory, asker)
     if current:
         if current.response.digest == inventory.digest or current.response.schedule.blocked:
@@ -68,6 +76,25 @@ class _Asker:
         if not (self._last and self._last.request == request):
             self._last = await self.service.resolve(request)
         return self._last
+
+
+async def _resolve_as_running(
+    inventory: Inventory, asker: _Asker, applier: Applier
+) -> Answer | None:
+    """The answer at Helm's revision, if its adopted releases are just as Helm recorded them."""
+    api, discovery = applier.context.api, applier.context.discovery
+    records = {name: await read_record(api, discovery, name) for name in inventory.adopted}
+    if not (revision := max((r.revision for r in records.values() if r), default=0)):
+        return None
+    rendered = Rendered(release_revision=revision, api_versions_complete=True)
+    # A chart may refuse to render an upgrade, since `lookup` finds no password.
+    for is_upgrade in dict.fromkeys([revision > 1, False]):
+        with suppress(RenderFailed, EmptyResult):
+            answer = await asker.resolve(rendered, is_upgrade)
+            kept = [(name, records[name]) for name in releases_in(answer.result) & records.keys()]
+            is_same = all(r and is_as_recorded(answer.result, name, r) for name, r in kept)
+            return answer if kept and is_same else None
+    return None
 
 
 async def _compare(inventory: Inventory, asker: _Asker) -> Answer | None:
@@ -144,8 +171,7 @@ async def _revision_by_helm(release: str, applier: Applier) -> int:
         records = await applier.context.api.get(
             kind.collection(namespace), f"{METADATA}List", labelSelector=f"owner=helm,name={name}"
         )
-        labels = (labels_of(item).get("version", "") for item in records["items"] or [])
-        revisions += (int(label) for label in labels if label.isdecimal() and len(label) < 10)
+        revisions += map(revision_of, records["items"] or [])
     return max(revisions)
 
 

@@ -85,6 +85,8 @@ class Rollout:
     async def _install_or_upgrade(self) -> None:
         upgraded = self._releases & set(self._inventory.releases)
         installed = self._releases - upgraded
+        if self._digest == self._inventory.found_running:
+            upgraded -= set(self._inventory.adopted)
         early = [r for r in self._resources if self._hooks and _is_hook_prerequisite(r)]
         await self._apply(early)
         await self._runner.run("prehook", self._hooks, [None])
@@ -209,6 +211,7 @@ class Rollout:
         inventory.copy_from(self._answer.request)
         inventory.releases = sorted({*inventory.releases, *self._releases})
         inventory.adopted, inventory.progress, inventory.failure = [], None, None
+        inventory.found_running = None
         newest = inventory.history[0]
         newest.finished_at, newest.error = newest.finished_at or datetime.now(UTC), ""
         await self._store.save()

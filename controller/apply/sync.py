@@ -184,6 +184,9 @@ class Syncer:
         if last and last.hosted and last.uid == live.uid and not host_of(live.manifest):
             # The hosting annotation has drifted away, as it does in a `kubectl replace`.
             return await self._applier.set_host(live, self._owner, resource.sensitive) or live
+        if attempt.entry.inherits(live.manifest) and not self._owner.owns(live.manifest, resource):
+            # OCM's agent had installed it under another release name.
+            return await self._applier.set_host(live, self._owner, resource.sensitive) or live
         taken = await self._handover.take(live, resource)
         if taken is not live:
             attempt.is_drift = False
@@ -232,7 +235,7 @@ class Syncer:
             if mark := self._context.watches.mark(definition):
                 record.depends_on[definition.id] = mark
         last, was_deleting = entry.applied, entry.deleting
-        entry.applied, entry.deleting = record, False
+        entry.applied, entry.deleting, entry.inherited = record, False, None
         await self._start_watches(entry)
         if attempt.is_drift and last and last.state and not was_deleting:
             # After a handover, what changed is the previous host's fields.

@@ -18,8 +18,8 @@ from typing import Annotated
 from pydantic import AwareDatetime, Field
 
 from controller.kube.kinds import SUBSCRIPTION, ObjectId
-from controller.objects import delivery_fingerprint
-from fetcher.models import Hook, Notice, ReleaseInfo, ResolveRequest, Resource, WireModel
+from controller.objects import delivery_fingerprint, host_of
+from fetcher.models import Hook, Manifest, Notice, ReleaseInfo, ResolveRequest, Resource, WireModel
 
 FORMAT = 1
 _MAX_HISTORY = 10
@@ -72,10 +72,20 @@ class InventoryEntry(WireModel):
     """A request to delete the object has been sent, or is about to be."""
     obsolete: bool = False
     """The object has left the source, and waits to be pruned."""
+    inherited: str | None = None
+    """The UID of an object that was taken over from OCM's agent, and has not been applied since."""
 
     @property
     def target(self) -> ObjectId:
         return ObjectId.parse(self.id)
+
+    def inherits(self, live: Manifest) -> bool:
+        """Whether this is the very object that was taken over. One from a chart has no host yet."""
+        return (
+            bool(self.inherited)
+            and self.inherited == live["metadata"].get("uid")
+            and (not host_of(live))
+        )
 
     def succeeding(self, earlier: "InventoryEntry | None") -> "InventoryEntry":
         """A copy of this entry, with what the one that it replaces knew of the live object.
@@ -86,7 +96,8 @@ class InventoryEntry(WireModel):
         """
         if earlier is None:
             return self.model_copy()
-        known = {name: getattr(earlier, name) for name in ("applied", "conflicts", "deleting")}
+        names = "applied", "conflicts", "deleting", "inherited"
+        known = {name: getattr(earlier, name) for name in names}
         grants = sorted({*self.grants, *earlier.grants}) if self.grants else []
         sensitive = self.sensitive or earlier.sensitive
         return self.model_copy(update=known | {"grants": grants, "sensitive": sensitive})
@@ -149,6 +160,10 @@ class Inventory(Rendered):
     """The Helm releases that are installed."""
     adopted: list[str] = Field(default_factory=list)
     """The releases that were found running, and whose first rollout has not finished."""
+    from_ocm: bool = False
+    """What Open Cluster Management's agent had deployed was entered in this inventory."""
+    found_running: str | None = None
+    """The digest of an answer whose adopted releases are as Helm left them, and need no hook."""
     filters_charts: bool = False
     """The releases were selected by a service that applies `labelSelector` to charts."""
     progress: Progress | None = None
@@ -168,6 +183,11 @@ class Inventory(Rendered):
     """A hash of the last `manual-refresh-time` that was acted on."""
     tombstones: dict[str, AwareDatetime] = Field(default_factory=dict)
     """The ids of recently pruned objects, each with the time when it was pruned."""
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether a rollout was ever begun. Entries alone may have been handed over."""
+        return bool(self.digest or self.progress)
 
     def advance_observed_at(self, moment: datetime) -> None:
         self.observed_at = max(moment, self.observed_at or moment)

@@ -44,7 +44,7 @@ _VERSIONS = {
     "apiextensions.k8s.io/v1": ("CustomResourceDefinition",),
     "example.test/v1": ("Widget", "Gadget"),
     RBAC: ("ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"),
-    f"{OCM}/v1": ("Channel", "PlacementRule", "Subscription"),
+    f"{OCM}/v1": ("Channel", "HelmRelease", "PlacementRule", "Subscription"),
     f"{OCM}/v1alpha1": ("SubscriptionReport", "SubscriptionStatus"),
     "cluster.open-cluster-management.io/v1": ("ManagedCluster",),
     "cluster.open-cluster-management.io/v1beta1": ("Placement", "PlacementDecision"),

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.controller.apply.monorepo import children
-from tests.controller.harness import crd, install_crds, manifest, replicated, text
+from tests.controller.harness import crd, install_crds, replicated, text
 from tests.servers.audit import NOT_OBJECTS, WRITES, AuditLog
 from tests.servers.kube import Kube
 from tests.support import programs
@@ -121,22 +121,13 @@ def test_a_deliverer_is_not_ready_on_what_its_child_said_before_an_edit(site, gi
     eventually(lambda: root.status["message"].endswith(f"at {commit}"))
 
 
-def test_subscription_status_lists_the_packages_and_keeps_what_ocm_left(site, git):
+def test_subscription_status_lists_the_packages(site, git):
     app = site.tenant()
-    left = {
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "namespace": app.namespace,
-        "phase": "Deployed",
-    }
-    listed = [
-        left | {"name": name, "lastUpdateTime": "2025-01-01T00:00:00Z"} for name in ("a", "old")
-    ]
-    app.create(manifest(REPORT, "app", statuses={"packages": listed}))
     repository = git.repository({"a.yaml": cm("a"), "b.yaml": cm("b")})
     app.subscribe(repository).expect()
-    eventually(lambda: set(packages(app)) == {"a", "b", "old"})
-    assert packages(app)["a"] == listed[0]
+    eventually(lambda: set(packages(app)) == {"a", "b"})
+    first = packages(app)["a"]
+    assert (first["apiVersion"], first["kind"], first["phase"]) == ("v1", "ConfigMap", "Deployed")
     metadata = app.get(REPORT, "app")["metadata"]
     assert metadata["labels"][f"{OCM}/hosting-subscription"] == f"{app.namespace}.app"
     assert metadata["ownerReferences"][0]["uid"] == app.identity("Subscription", "app")[0]
@@ -154,6 +145,6 @@ def test_subscription_status_lists_the_packages_and_keeps_what_ocm_left(site, gi
 
     repository.commit({"web.yaml": None})
     app.sync()
-    assert set(packages(app)) == {"a", "old"}
+    eventually(lambda: packages(app) == {"a": first})
     app.unsubscribe()
     assert app.get(REPORT, "app") is None
