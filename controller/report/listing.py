@@ -16,12 +16,13 @@ from fetcher.models import Manifest
 
 
 class Scope(NamedTuple):
-    """The objects of a kind. An empty namespace or name selects all."""
+    """The objects of a kind. An empty namespace, name or label selector selects all."""
 
     kind: Kind
     metadata_only: bool
     namespace: str = ""
     name: str = ""
+    labels: str = ""
 
     @property
     def media_type(self) -> str:
@@ -34,6 +35,7 @@ class Listing:
         self._collection = scope.kind.collection(scope.namespace)
         escaped = re.sub(r"[\\,=]", r"\\\g<0>", scope.name)
         self._selector = {"fieldSelector": f"metadata.name={escaped}"} if escaped else {}
+        self._selector |= {"labelSelector": scope.labels} if scope.labels else {}
         self._version = ""
         self.objects: dict[Key, Manifest] = {}
 

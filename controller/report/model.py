@@ -35,6 +35,17 @@ class RolloutReport(WireModel):
     error: str
 
 
+class ClusterReport(WireModel):
+    """A managed cluster of a Subscription on a hub."""
+
+    name: str
+    health: str
+    reason: str
+    message: str
+    revision: str | None
+    """That of the cluster's last complete rollout."""
+
+
 class Summary(WireModel):
     """A Subscription as a row of the table."""
 
@@ -59,6 +70,8 @@ class Detail(Summary):
     warnings: list[Notice] | None
     """None if the inventory cannot be read. `objects` then has only what the status names."""
     history: list[RolloutReport] | None
+    clusters: list[ClusterReport] | None = None
+    """None unless a hub has reported on it."""
 
 
 class Report(WireModel):

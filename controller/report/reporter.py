@@ -11,6 +11,7 @@ from controller.inventory.model import Inventory
 from controller.kube.api import Api
 from controller.kube.kinds import SUBSCRIPTION, ObjectId
 from controller.objects import FINALIZER, Key, SubscriptionObject
+from controller.report.clusters import is_on_hub, read_clusters
 from controller.report.inventories import Inventories, Stored
 from controller.report.listing import Scope
 from controller.report.memory import Memory
@@ -78,13 +79,18 @@ class Reporter:
         details: list[Detail] = []
         omissions: list[Notice] = []
         while level:
-            stored = await self._inventories.read(level)
+            stored = await self._inventories.read([k for k in level if _may_have_applied(level[k])])
             readable = (found for found in stored.values() if isinstance(found, Inventory))
             targets = [entry.target for inventory in readable for entry in inventory.entries]
             live = await read_objects(self._reader, targets)
             for subscription in level.values():
-                details.append(_detail(subscription, stored[subscription.key], live))
-                omissions += self._omissions(subscription, stored[subscription.key])
+                detail = _detail(subscription, stored.get(subscription.key), live)
+                omissions += self._omissions(subscription, stored.get(subscription.key))
+                if is_on_hub(subscription):
+                    clusters, lacking = await read_clusters(self._reader, subscription)
+                    detail = detail.model_copy(update={"clusters": clusters})
+                    omissions += lacking
+                details.append(detail)
             level = {
                 (target.namespace, target.name): SubscriptionObject(found)
                 for target in targets
@@ -133,9 +139,15 @@ def _detail(
     )
 
 
+def _may_have_applied(subscription: SubscriptionObject) -> bool:
+    """A hub applies nothing itself. It is the clusters' agents that keep inventories."""
+    return FINALIZER in subscription.finalizers or not is_on_hub(subscription)
+
+
 def _has_applied(subscription: SubscriptionObject) -> bool:
     """Whether it should have an inventory. The finalizer is set just before the first is saved."""
-    return FINALIZER in subscription.finalizers or bool(summarize(subscription, None).revision)
+    has_revision = bool(summarize(subscription, None).revision) and not is_on_hub(subscription)
+    return FINALIZER in subscription.finalizers or has_revision
 
 
 def _with_advice(fault: Unreadable) -> Unreadable:

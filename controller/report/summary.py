@@ -22,6 +22,10 @@ def needs_inventory(subscription: SubscriptionObject) -> bool:
 
 def summarize(subscription: SubscriptionObject, inventory: Stored) -> Summary:
     readiness, is_ignored = readiness_of(subscription), is_unattended(subscription)
+    phase = Fields(subscription.manifest).at("status").text("phase")
+    if phase == "PropagationFailed" and not readiness.reason.isalnum():
+        # OCM's hub puts the text of an error where we put a word.
+        readiness = readiness._replace(reason=phase, message=readiness.reason)
     history = inventory.history if isinstance(inventory, Inventory) else []
     finished = (rollout.revision for rollout in history if rollout.finished_at)
     return Summary(
@@ -38,11 +42,15 @@ def summarize(subscription: SubscriptionObject, inventory: Stored) -> Summary:
 
 
 def _told_revision(subscription: SubscriptionObject) -> str:
-    """The revision of the last complete rollout, if the status has it.
+    status = Fields(subscription.manifest).at("status")
+    return revision_in(status.text("revision"), status.text("message"))
 
-    Without the field, the message of a success still names it. That is all that a tenant can read
+
+def revision_in(revision: str, message: str) -> str:
+    """The revision of the last complete rollout, from these two fields of a status.
+
+    Without `revision`, the message of a success still names it. That is all that a tenant can read
     under Open Cluster Management's CRD, and all that the first release recorded.
     """
-    status = Fields(subscription.manifest).at("status")
-    named = APPLIED_AT.match(status.text("message"))
-    return status.text("revision") or (named[1] if named else "")
+    named = APPLIED_AT.match(message)
+    return revision or (named[1] if named else "")

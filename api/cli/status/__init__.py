@@ -61,7 +61,7 @@ def status(
         str, Option(callback=_namespace, help="Where the reconciler keeps its inventories.")
     ] = "channel-fetcher",
 ) -> None:
-    """Show whether Subscriptions are ready, or one's objects, warnings and revisions."""
+    """Show whether Subscriptions are ready, or one's objects, clusters, warnings and revisions."""
     given, _, name = (name or "").rpartition("/")
     if given and namespace and given != namespace:
         raise BadParameter(f"{given}/{name} is not in the namespace {namespace}", param_hint="-n")

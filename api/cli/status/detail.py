@@ -1,4 +1,4 @@
-"""One Subscription in full: its state, the tree of its objects, its warnings and its revisions."""
+"""One Subscription in full: its state, its objects or clusters, its warnings and its revisions."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -6,10 +6,13 @@ from datetime import UTC, datetime
 from api.cli.status.layout import Cell, Layout, Row, duration, ready_cell, short_revision
 from controller.kube.health import State
 from controller.kube.kinds import SUBSCRIPTION
-from controller.report.model import Detail, ObjectReport, Report, RolloutReport
+from controller.report.model import ClusterReport, Detail, ObjectReport, Report, RolloutReport
 
 _AGE = "Age:"
-_COLORS = {
+_CLUSTER_HEADER = "CLUSTER", "HEALTH", "REASON", "REVISION", "MESSAGE"
+_COLORS: dict[str, str] = {
+    "Ready": "green",
+    "Offline": "yellow",
     State.HEALTHY: "green",
     State.PROGRESSING: "yellow",
     State.SUSPENDED: "yellow",
@@ -46,6 +49,7 @@ def _sections(details: list[Detail]) -> list[list[Row]]:
     return [
         _state(root),
         _titled(("OBJECT", "HEALTH", "MESSAGE"), list(_tree(details))),
+        _titled(_CLUSTER_HEADER, [_cluster(cluster) for cluster in root.clusters or []]),
         _titled(("WARNING", "MESSAGE"), warnings),
         _titled(("REVISION", "STARTED", "TOOK", "RESULT"), list(_history(root.history or []))),
     ]
@@ -66,6 +70,12 @@ def _state(root: Detail) -> list[Row]:
         ("Revision:", root.revision or "-"),
         (_AGE, duration(root.created_at, datetime.now(UTC))),
     ]
+
+
+def _cluster(cluster: ClusterReport) -> Row:
+    health = Cell(cluster.health, _COLORS.get(cluster.health))
+    revision = short_revision(cluster.revision)
+    return cluster.name, health, cluster.reason or "-", revision, cluster.message
 
 
 def _tree(details: list[Detail]) -> Iterator[Row]:
