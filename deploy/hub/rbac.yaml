@@ -29,7 +29,7 @@ rules:
   # verbs escalate and bind, the hub can grant only rights that it has itself.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
-    verbs: [get, list, watch, create, update, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [cluster.open-cluster-management.io]
     resources: [managedclusters, managedclustersets, managedclustersetbindings, placements]
     verbs: [get, list, watch]
@@ -46,7 +46,7 @@ rules:
     verbs: [create]
   - apiGroups: [work.open-cluster-management.io]
     resources: [manifestworks]
-    verbs: [get, list, watch, create, update, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [apps.open-cluster-management.io]
     resources: [subscriptionreports]
     verbs: [get, list, watch, create, update, patch, delete]

@@ -7,8 +7,8 @@ spec:
     matchExpressions:
       - key: app.kubernetes.io/name
         operator: In
-        values: [channel-fetcher, channel-fetcher-reconciler]
-  # The rules and the dashboard tell the service from the reconciler by the label `job`.
+        values: [channel-fetcher, channel-fetcher-reconciler, channel-fetcher-hub]
+  # The rules and the dashboard tell the programs apart by the label `job`.
   jobLabel: app.kubernetes.io/name
   podMetricsEndpoints:
     - port: http

@@ -12,8 +12,8 @@ scrape_configs:
         source_labels:
           - __meta_kubernetes_pod_label_app_kubernetes_io_name
           - __meta_kubernetes_pod_container_port_name
-        regex: channel-fetcher;http|channel-fetcher-reconciler;status
-      # The rules and the dashboard tell the service from the reconciler by the label `job`.
+        regex: channel-fetcher;http|channel-fetcher-(reconciler|hub);status
+      # The rules and the dashboard tell the programs apart by the label `job`.
       - source_labels: [__meta_kubernetes_pod_label_app_kubernetes_io_name]
         target_label: job
       - source_labels: [__meta_kubernetes_namespace]

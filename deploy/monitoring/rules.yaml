@@ -63,6 +63,18 @@ spec:
           annotations:
             summary: Something keeps changing objects that Subscriptions deliver.
             description: Run `kubectl get events -A --field-selector reason=DriftUndone`.
+    - name: channel-fetcher-hub
+      rules:
+        # Most clusters run no hub, so this fires only where Prometheus knows a pod of one.
+        - alert: FetcherHubNoLeader
+          expr: |
+            count(up{job="channel-fetcher-hub"})
+            unless count(fetcher_controller_leader{job="channel-fetcher-hub"} == 1)
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: No replica of the hub is known to work.
+            description: Check its pods and their logs. Clusters keep what they have meanwhile.
     - name: channel-fetcher-subscriptions
       rules:
         # `max by` drops the pod's labels, so that an alert is the same one under any leader.

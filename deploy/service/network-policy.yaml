@@ -12,6 +12,9 @@ spec:
         - podSelector:
             matchLabels:
               app.kubernetes.io/name: channel-fetcher-reconciler
+        - podSelector:
+            matchLabels:
+              app.kubernetes.io/name: channel-fetcher-hub
         # Other callers, Prometheus, or the ingress controller that passes on webhooks.
         - namespaceSelector:
             matchLabels:

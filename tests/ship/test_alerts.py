@@ -12,6 +12,7 @@ from tests.ship import monitoring
 from tests.support import programs
 
 SERVICE, RECONCILER = 'job="channel-fetcher"', 'job="channel-fetcher-reconciler"'
+HUB = 'job="channel-fetcher-hub"'
 WEB = {"subscription_namespace": "team", "subscription": "web"}
 # A series has a sample each minute, and the alerts are looked at after an hour.
 ZERO, ONE, RISING = "0x60", "1x60", "0+1x60"
@@ -89,6 +90,18 @@ CASES = {
             counted("pass_errors", "Refused", RISING),
         ],
     ),
+    "FetcherHubNoLeader": (
+        {},
+        [
+            pods("up", HUB, ZERO) | leaders(ONE),
+            pods("up", HUB, ONE) | pods("fetcher_controller_leader", HUB, ZERO),
+        ],
+        [
+            pods("up", RECONCILER, ONE),
+            pods("up", HUB, ONE, ZERO) | pods("fetcher_controller_leader", HUB, ONE),
+            pods("up", HUB, ONE) | pods("fetcher_controller_leader", HUB, UNTIL_LATELY),
+        ],
+    ),
     "FetcherRepeatedDrift": (
         {},
         [counted("events", "DriftUndone", RISING)],
@@ -152,7 +165,7 @@ def built(folder):
     return {item["kind"]: item for item in yaml.safe_load_all(subprocess.check_output(command))}
 
 
-@pytest.mark.parametrize("folder", ["service", "reconciler"])
+@pytest.mark.parametrize("folder", ["service", "reconciler", "hub"])
 def test_the_pod_monitor_finds_a_port_that_the_network_policy_opens(folder):
     monitor, objects = built("monitoring")["PodMonitor"]["spec"], built(folder)
     template = objects["Deployment"]["spec"]["template"]
@@ -166,8 +179,16 @@ def test_the_pod_monitor_finds_a_port_that_the_network_policy_opens(folder):
     ]
 
 
-def test_the_reconcilers_probes_use_the_port_that_it_opens():
-    [container] = built("reconciler")["Deployment"]["spec"]["template"]["spec"]["containers"]
+@pytest.mark.parametrize("folder", ["reconciler", "hub"])
+def test_the_service_lets_a_controller_in(folder):
+    labels = built(folder)["Deployment"]["spec"]["template"]["metadata"]["labels"]
+    [rule] = built("service")["NetworkPolicy"]["spec"]["ingress"]
+    assert {"podSelector": {"matchLabels": labels}} in rule["from"]
+
+
+@pytest.mark.parametrize("folder", ["reconciler", "hub"])
+def test_a_controllers_probes_use_the_port_that_it_opens(folder):
+    [container] = built(folder)["Deployment"]["spec"]["template"]["spec"]["containers"]
     [port] = container["ports"]
     assert {f"--status-port={port['containerPort']}", "--status-host=::"} <= set(container["args"])
     for probe, path in [

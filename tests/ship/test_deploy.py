@@ -52,12 +52,14 @@ def test_an_api_server_accepts_the_manifests_and_their_pods(start, tmp_path, fol
     mine = shutil.copytree(DEPLOY, tmp_path / "deploy") / "mine"
     mine.mkdir()
     (documented,) = re.findall(r"```yaml\n(.*?)```", PAGE.read_text(), re.DOTALL)
-    (mine / "kustomization.yaml").write_text(documented.replace("../service", f"../{folder}"))
+    (mine / "kustomization.yaml").write_text(
+        documented.replace("../service", f"../hub, ../{folder}")
+    )
     kube.kubectl("apply", "--server-side", "--warnings-as-errors", "-k", mine)
     listed = kube.kubectl("-n", "channel-fetcher", "get", "deployments", "-o", "json")
     specs = {item["metadata"]["name"]: item["spec"] for item in json.loads(listed)["items"]}
     assert specs["channel-fetcher"]["replicas"] == replicas
-    assert json.dumps(specs).count("registry.example.com/channel-fetcher:0.1.0") == 2
+    assert json.dumps(specs).count("registry.example.com/channel-fetcher:0.1.0") == 3
     assert specs["channel-fetcher"]["template"]["spec"]["automountServiceAccountToken"] is False
 
     # Pod Security judges only pods, and no controller runs here to create them.

@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 import yaml
 
+from tests.controller.fleet.hub import HubController
 from tests.controller.harness import LEASE, STATE, manifest, pod_spec
 from tests.servers.prometheus import Prometheus
 from tests.ship import monitoring
@@ -111,9 +112,14 @@ def announce(site, folder, url):
 
 @pytest.fixture
 def prometheus(site, leader, start, tmp_path):
-    """Runs on the shipped configuration, and so has to discover both programs' pods."""
+    """Runs on the shipped configuration, and so has to discover each program's pods."""
     announce(site, "service", site.service.url)
     announce(site, "reconciler", leader.url)
+    flags = "--status-port", "0"
+    hub = start(
+        HubController, tmp_path, site.kube, site.front.url, *flags, token=site.service.token
+    )
+    announce(site, "hub", status_port(hub).url)
     monitoring.write_rule_file(tmp_path)
     config = yaml.safe_load((monitoring.FOLDER / "prometheus.yaml").read_text())
     config["global"] = {"scrape_interval": "500ms"}
