@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install -q --disable-pip-version-check -c constraints.txt
 export AWS_EC2_METADATA_DISABLED := true
 export FETCHER_TOOLS_DIR := $(CURDIR)/.tools/pinned
 
-.PHONY: demo test test-slow test-all lint bench bench-reconciler soak fuzz generated constraints
+.PHONY: demo test test-slow test-all lint bench bench-reconciler bench-hub soak fuzz generated constraints
 
 demo: $(READY)-demo
 	$(BIN)/channel-fetcher tools install
@@ -32,6 +32,9 @@ bench: $(READY)-bench
 
 bench-reconciler: $(READY)
 	$(BIN)/python -m benchmarks.reconciler $(ARGS)
+
+bench-hub: $(READY)
+	$(BIN)/python -m benchmarks.hub $(ARGS)
 
 soak: $(READY)
 	$(BIN)/python -m benchmarks.soak $(ARGS)

@@ -48,8 +48,8 @@ class HubController(Reconciler):
             Space(kube, STATE).create(manifest("Namespace", STATE))
         kube.kubectl("apply", "-k", ROOT / "deploy/hub")
         token = kube.kubectl("create", "token", "-n", STATE, "--duration=12h", ACCOUNT).strip()
-        kubeconfig = kube.kubeconfig_for("hub", token)
-        self._env = environment(folder, **settings) | {"KUBECONFIG": str(kubeconfig)}
+        self.kubeconfig = kube.kubeconfig_for("hub", token)
+        self._env = environment(folder, **settings) | {"KUBECONFIG": str(self.kubeconfig)}
         self._command = [COMMAND, "hub", "--server", server, *flags]
         self._kube, self.log = kube, folder / "hub.log"
         self.log.touch()
