@@ -12,7 +12,19 @@ from typing import Annotated
 import typer
 from pydantic import ValidationError
 
-from api.cli import argocd, demo, diff, hub, output, reconcile, resolve, serve, status, tools
+from api.cli import (
+    argocd,
+    demo,
+    diff,
+    hub,
+    migrate,
+    output,
+    reconcile,
+    resolve,
+    serve,
+    status,
+    tools,
+)
 from fetcher.errors import FetcherError, InvalidRequest
 from fetcher.settings import Settings
 
@@ -29,6 +41,7 @@ for command in (
     app.command()(command)
 app.add_typer(tools.app, name="tools")
 app.add_typer(argocd.app, name="argocd")
+app.add_typer(migrate.app, name="migrate")
 
 
 def _show_version(wanted: bool) -> None:
@@ -57,8 +70,8 @@ def main() -> None:
         app()
     except FetcherError as error:
         output.report_error(error)
-        # As with `kubectl diff`, 1 means that there are changes.
-        code = 2 if sys.argv[1:2] == ["diff"] else 1
+        # As with `kubectl diff`, 1 means that there are changes, or something to do first.
+        code = 2 if sys.argv[1:2] in (["diff"], ["migrate"]) else 1
     except SystemExit as ending:
         code = ending.code if isinstance(ending.code, int) else int(bool(ending.code))
     with suppress(OSError):

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -41,6 +41,10 @@ class CommandRunner:
             bar = progress.add_task("", total=len(requests))
             return asyncio.run(self._resolve_all(requests, lambda: progress.advance(bar)))
 
+    def resolving(self) -> AbstractAsyncContextManager[Resolve]:
+        """A context that gives a function which resolves one request."""
+        return self._at_server(self.server) if self.server else self._in_process()
+
     async def _resolve_all(
         self, requests: list[Request], tick: Callable[[], None]
     ) -> list[AnswerOrError]:
@@ -57,7 +61,7 @@ class CommandRunner:
                 finally:
                     tick()
 
-        async with self._at_server(self.server) if self.server else self._in_process() as resolve:
+        async with self.resolving() as resolve:
             return await asyncio.gather(*(one(resolve, request) for request in requests))
 
     @asynccontextmanager

@@ -30,7 +30,7 @@ from controller.apply.hooks import refuse_unsupported
 from controller.apply.legacy import Legacy, LegacyReader, owner_uids
 from controller.apply.refusals import explain_refusal
 from controller.apply.releases import releases_in
-from controller.errors import ObjectForbidden, WouldLoseClusterAdmin, first_few
+from controller.errors import ObjectForbidden, first_few
 from controller.inventory.model import InventoryEntry, release_of
 from controller.inventory.store import InventoryStore
 from controller.kube.api import METADATA, ApiError, ignoring
@@ -38,7 +38,6 @@ from controller.kube.kinds import ObjectId
 from controller.runtime.events import EventRecorder
 from controller.runtime.service import Answer
 from controller.runtime.waiting import retry_on_conflict
-from fetcher.formats.objects import CLUSTER_ADMIN
 from fetcher.models import Manifest
 
 _UNINSTALL = "uninstall-helm-release"
@@ -61,12 +60,7 @@ class Takeover:
             return
         await self._context.discovery.cluster()
         self._legacy = await self._reader.read(inventory.releases)
-        if loss := self._legacy.lost_rights():
-            raise WouldLoseClusterAdmin(
-                f"Under Open Cluster Management this Subscription {loss}, but here it would be a "
-                "tenant's, so nothing was touched. Make its namespace an --admin-namespace, or "
-                f'accept a tenant\'s rights with the annotation {CLUSTER_ADMIN}: "false"'
-            )
+        self._legacy.refuse_loss_of_rights()
         inventory.from_ocm |= bool(self._legacy)
         for chart in self._legacy.charts:
             inventory.adopt(chart.release if chart.objects else None)

@@ -16,6 +16,7 @@ from controller.apply.applier import LiveObject
 from controller.apply.helm_records import identify, objects_in, read_record
 from controller.apply.ownership import RELEASE_NAME, Owner, helm_release_of
 from controller.apply.releases import releases_in
+from controller.errors import WouldLoseClusterAdmin, first_few
 from controller.kube import fields
 from controller.kube.api import METADATA, Api, ignoring
 from controller.kube.discovery import Discovery
@@ -64,16 +65,24 @@ class Legacy:
         home = self.owner.subscription.namespace
         return [live.target for live in self._all() if live.target.namespace != home]
 
-    def lost_rights(self) -> str:
-        """Why the Subscription cannot go on as the tenant that it now is, or the empty string."""
+    def refuse_loss_of_rights(self) -> None:
+        """Raise WouldLoseClusterAdmin if it is now a tenant's, and had or needs more than that."""
         said = (self.owner.subscription.annotation(CLUSTER_ADMIN) or "").strip().lower()
         if self.owner.cluster_admin or said == "false" or not self:
-            return ""
-        if outside := self.outside():
-            more = f" and {len(outside) - 1} more" if outside[1:] else ""
-            return f"has objects outside its namespace ({outside[0]}{more})"
+            return
         marks = (annotations_of(live.manifest).get(CLUSTER_ADMIN) for live in self._all())
-        return "ran with cluster-admin" if any(map(is_true, [said, *marks])) else ""
+        if outside := self.outside():
+            past = f"got objects outside its namespace ({first_few(list(map(str, outside)))})"
+        elif any(map(is_true, [said, *marks])):
+            past = "ran with cluster-admin"
+        else:
+            return
+        raise WouldLoseClusterAdmin(
+            f"under Open Cluster Management this Subscription {past}. Here it would be a tenant's, "
+            "so it is left untouched. Make its namespace an --admin-namespace (of the hub, for a "
+            f"hub's copy), or accept a tenant's rights with the annotation {CLUSTER_ADMIN}: "
+            '"false"'
+        )
 
     def generated(self, result: Result, is_degraded: bool) -> list[Chart]:
         """The charts that OCM's agent made of the source.

@@ -28,7 +28,7 @@ def _holding(**properties):
     return _OPEN | {"properties": properties}
 
 
-def _small(kind):
+def small(kind):
     """It accepts any field. As in OCM, the metadata of a work's manifests is validated."""
     schema = _OPEN
     if kind == ocm.WORK:
@@ -62,7 +62,7 @@ def definition(name):
     """The CRD of the hub's kind that has this name, such as `Placement`."""
     file = _REAL / f"{KINDS[name].plural}.yaml"
     is_real = file.is_file() and not os.environ.get("SMALL_OCM_CRDS")
-    return read(file) if is_real else _small(KINDS[name])
+    return read(file) if is_real else small(KINDS[name])
 
 
 def install(kube, *definitions):
