@@ -101,7 +101,8 @@ def test_a_watch_follows_a_staged_rollout(fleet, stage, app, git):
         shows("a Ready", "b Ready")
         new = repository.commit({"a.yaml": cm("a", "2")})[:10]
         app.refresh()
-        eventually(lambda: new in str(app.copies["a"]))
+        eventually(lambda: app.status.get("pendingRevision") == repository.head())
+        eventually(lambda: listed(app) == {"a": "Progressing", "b": "Waiting"})
         shows("a Progressing", "b Waiting")
         with fleet.hub.controller.frozen():
             # The hub's status may list only some clusters, so the works alone have to tell too.
