@@ -14,7 +14,9 @@ import structlog
 from controller.agent import standing
 from controller.agent.context import AgentContext, Outcome
 from controller.agent.deploy import Deployer
+from controller.agent.managed.copy import HubCopy, claims_hub
 from controller.agent.status import StatusReporter
+from controller.agent.takeover import Takeover
 from controller.apply import tombstones
 from controller.apply.applier import Applier
 from controller.apply.finalizer import set_finalizer
@@ -32,10 +34,12 @@ from controller.errors import (
 )
 from controller.inventory.store import InventoryStore
 from controller.objects import FINALIZER, SubscriptionObject
-from controller.runtime.waiting import Interrupted
+from controller.runtime.waiting import Interrupted, interruptible
 from fetcher.errors import Overloaded, ServiceUnreachable
 
 log = structlog.get_logger()
+
+_WORK_SECONDS = 3
 
 
 class Passes:
@@ -53,6 +57,7 @@ class Passes:
         self._in_flight: set[str] | None = None
         self._has_failed = False
         self._outage_began: float | None = None
+        self._admitted = ""
 
     async def run(
         self, subscription: SubscriptionObject, max_age_seconds: float | None, prune_only: bool
@@ -68,6 +73,7 @@ class Passes:
                     # `kubectl wait` must not find the `Ready` from before an edit.
                     await self._status.publish()
                 store = await self._open_store(subscription, reread=has_failed)
+                await self._admit(subscription, has_failed)
                 await self.deployer.deploy(
                     subscription, store, outcome, max_age_seconds, prune_only
                 )
@@ -90,6 +96,17 @@ class Passes:
             metrics.count_pass("", time.monotonic() - began)
         return outcome
 
+    async def _admit(self, subscription: SubscriptionObject, has_failed: bool) -> None:
+        """On a managed cluster, see to what the pass needs from the hub."""
+        if not (link := self._context.link):
+            return
+        is_early = claims_hub(subscription) and not isinstance(subscription, HubCopy)
+        if is_early and not (self._status.reason or subscription.is_deleted):
+            # A new copy often comes just before its work, which is no cause for an error.
+            await interruptible(self._woken, asyncio.sleep(_WORK_SECONDS))
+        await link.admit(subscription, recheck=has_failed or subscription.wish != self._admitted)
+        self._admitted = subscription.wish
+
     def _is_short_outage(self, error: Exception, subscription: SubscriptionObject) -> bool:
         """Whether the status stays as it is. After an edit it does not, since somebody waits."""
         if not isinstance(error, ServiceUnreachable | Overloaded):
@@ -103,13 +120,16 @@ class Passes:
         if FINALIZER not in subscription.finalizers:
             return
         store, events = await self._open_store(subscription, reread=True), self._status.events
+        await self._admit(subscription, has_failed=False)
         if subscription.keeps_resources:
             # No refusal may keep the Subscription, since this label must end a stuck deletion.
             with suppress(ObjectRefused, ApiUnavailable, InventoryDamaged, InventoryTooNew):
                 applier, handover = self._for_deletion(subscription, store)
+                await Takeover(applier, store, events).before_deletion()
                 await hand_over_only(applier, store, events, handover)
         else:
             applier, handover = self._for_deletion(subscription, store)
+            await Takeover(applier, store, events).before_deletion()
             is_retry = self._status.reason in (HookFailed.reason, TimedOut.reason)
             if not (is_retry and self._status.answers(subscription)):
                 applier.announce = self._status.announcer(subscription, "uninstalling")

@@ -136,7 +136,7 @@ class HubCopy(SubscriptionObject):
         return live if own == live else f"{live}.{own}"
 
     def _desired_state(self) -> tuple[object, ...]:
-        standing = self.record.sent.terms, self.record.is_withdrawn
+        standing = self.record.sent, self.record.is_withdrawn
         return *super()._desired_state(), self.fingerprint, standing
 
 

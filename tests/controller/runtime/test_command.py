@@ -34,6 +34,10 @@ def kubeconfig(url):
         (None, 404, [], {"token_file": "absent"}, "cannot read FETCHER_TOKEN_FILE"),
         (None, 404, ["--admin-namespace", "a,B"], {}, "'B' is not a Kubernetes name"),
         (None, 404, ["--server", "fetcher:8080"], {}, "http(s)://"),
+        (None, 404, ["--hub-kubeconfig", "absent"], {}, "needs --cluster-name"),
+        (None, 404, ["--hub-kubeconfig=absent", "--cluster-name=a"], {}, "see --hub-kubeconfig"),
+        (None, 404, ["--trust-hub-cluster-admin"], {}, "need --hub-kubeconfig"),
+        (None, 404, ["--token-secret", "token"], {}, "NAMESPACE/NAME"),
     ],
 )
 @pytest.mark.slow
