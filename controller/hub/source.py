@@ -163,6 +163,9 @@ class SourceWatch:
         for request in requests:
             try:
                 answer = await self._service.resolve(request, max_age_seconds=max_age)
+                if not (answer.result.resources or _has_unrendered(answer.result)):
+                    # The service then refuses the empty result, and says what it skipped.
+                    await self._service.resolve(request, inputs_only=False, allow_empty=False)
             except ContentError as error:
                 errors.append(error)
             else:
@@ -174,7 +177,7 @@ class SourceWatch:
         source, request = answer.response.source, answer.request
         refuse_unsupported(answer.result.hooks)
         inputs = source.inputs_digest, request.subscription, request.references, request.cluster
-        if all(item.reason != "inputsOnly" for item in answer.result.skipped):
+        if not _has_unrendered(answer.result):
             self._rendered = inputs, _references(answer.result)
         elif self._rendered[0] != inputs:
             try:
@@ -207,6 +210,10 @@ def _request(base: ResolveRequest, variant: Variant) -> ResolveRequest:
     subscription["metadata"]["uid"] = SubscriptionObject(base.subscription).uid
     changes = {"subscription": subscription, "cluster": Cluster(name=variant.cluster)}
     return base.model_copy(update=changes | {"inputs_only": True, "allow_empty": True})
+
+
+def _has_unrendered(result: Result) -> bool:
+    return any(item.reason == "inputsOnly" for item in result.skipped)
 
 
 def _refresh_mark(question: Question) -> str | None:

@@ -89,8 +89,11 @@ class Outcome:
         return sorted(name for name, state in self.states.items() if state.health is health)
 
     def _describe(self, clusters: list[str]) -> str:
-        states = [(name, self.states[name]) for name in clusters]
-        texts = [f"{name} ({state.reason}): {state.message.rstrip('.')}" for name, state in states]
+        alike: dict[str, list[str]] = {}
+        for name in clusters:
+            state = self.states[name]
+            alike.setdefault(f"({state.reason}): {state.message.rstrip('.')}", []).append(name)
+        texts = [f"{first_few(names)} {why}" for why, names in alike.items()]
         return first_few(texts, "; ")[: _MAX_MESSAGE_LENGTH - 500]
 
 

@@ -67,6 +67,13 @@ class ManagedCluster(Site):
         space.create(manifest("RoleBinding", AGENT_ROLE, subjects=[subject], roleRef=role))
         eventually(lambda: self.asks_hub(ocm.WORK.collection(self.name)).ok)
 
+    def aggregate_roles(self):
+        """Fill the ClusterRole `admin`, as a whole cluster's controller manager does."""
+        with self.kube.controllers("clusterrole-aggregation"):
+            eventually(
+                lambda: "deployments" in str(self.state.get("ClusterRole", "admin")["rules"])
+            )
+
     def asks_hub(self, path):
         """The hub's response when this cluster's agent asks for this path."""
         kube = self._fleet.hub.kube

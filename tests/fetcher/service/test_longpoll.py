@@ -146,3 +146,9 @@ def test_sigterm_answers_a_hold_whose_poll_hangs(start_service, git, repo):
         eventually(lambda: calls)
         service.process.terminate()
         assert held.result().json()["result"] is None
+
+
+def test_a_known_revision_ends_a_hold_at_any_commit(service, repo):
+    pending = hold(service, waiting_request(service, repo) | {"knownRevision": repo.head()})
+    commit = repo.commit({"other/b.yaml": cm("b")})
+    assert pending.result().json()["source"]["revision"] == commit

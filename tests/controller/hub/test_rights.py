@@ -1,0 +1,170 @@
+"""What the hub lets clusters and tenants do. The clusters are simulated."""
+
+import pytest
+
+from controller.kube import ocm, works
+from tests.controller.fleet import named
+from tests.controller.harness import Space
+from tests.controller.hub.steps import annotation, writes_until_now
+from tests.support.objects import OCM, chart, cm, config_map, secret
+from tests.support.programs import eventually
+
+pytestmark = pytest.mark.slow
+
+ADMIN = f"{OCM}/cluster-admin"
+
+
+@pytest.fixture(scope="module")
+def fleet_options():
+    return {"clusters": []}
+
+
+@pytest.fixture
+def hub(fleet):
+    for name in ("red", "blue"):
+        fleet.hub.cluster_set(name)
+    fleet.hub.join("a", "b", cluster_set="red")
+    fleet.hub.join("c", cluster_set="blue")
+    return fleet.hub
+
+
+@pytest.fixture
+def repo(git):
+    return git.repository({"a.yaml": cm("a")})
+
+
+@pytest.fixture
+def with_flags(hub):
+    yield hub.controller.restart
+    hub.controller.restart()
+
+
+def may_read(hub, cluster, namespace, path):
+    """Whether the API server lets the cluster's agent have `secrets/NAME`, or `secrets`."""
+    root = f"/apis/{OCM}/v1" if path.startswith("channels") else "/api/v1"
+    login = {"Impersonate-User": "agent", "Impersonate-Group": ocm.agent_group(cluster)}
+    url = f"{hub.kube.url}{root}/namespaces/{namespace}/{path}"
+    return hub.kube.http.get(url, headers=login).status_code != 403
+
+
+def test_a_cluster_may_read_what_its_copy_names_and_nothing_else(hub, git):
+    sources = [{"valuesFrom": {"kind": kind, "name": "values"}} for kind in ("Secret", "ConfigMap")]
+    spec = {"packageOverrides": [{"packageName": "web", "packageOverrides": sources}]}
+    values = [make("values", {"values.yaml": "v: x"}) for make in (secret, config_map)]
+    app, options = hub.tenant(), {"credentials": {"user": "u"}, "config": {}, "spec": spec}
+    app.subscribe(git.repository(chart()), named("a", "b"), references=values, **options)
+    app.create(secret("other", {"user": "v"}))
+    app.placed_on("a", "b")
+
+    def readable(cluster):
+        paths = [*used, "secrets/other", "secrets", "configmaps", "channels", "secrets/trust"]
+        return [path for path in paths if may_read(hub, cluster, app.namespace, path)]
+
+    used = ["channels/app", "secrets/login", "secrets/values", "configmaps/trust"]
+    used += ["configmaps/values", "secrets?fieldSelector=metadata.name=login"]
+    eventually(lambda: readable("a") == readable("b") == used)
+    assert readable("c") == []
+    app.edit({"placement": named("a")})
+    eventually(lambda: readable("b") == [])
+    app.patch("Channel", "app", {"spec": {"secretRef": {"name": "other"}}})
+    eventually(lambda: "secrets/other" in readable("a") and "secrets/login" not in readable("a"))
+    [role] = app.list("Role")
+    app.delete("RoleBinding", role)
+    eventually(lambda: app.get("RoleBinding", role))
+    app.unsubscribe()
+    eventually(lambda: readable("a") == [])
+
+
+def test_only_an_admins_channel_may_name_a_secret_elsewhere(hub, repo):
+    vault, tenant, admin = hub.namespace(), hub.tenant(), hub.admin()
+    vault.create(secret("login", {"user": "u"}))
+    elsewhere = {"spec": {"secretRef": {"name": "login", "namespace": vault.namespace}}}
+    before = tenant.subscribe(repo, named("a")).placed_on("a")
+    tenant.patch("Channel", "app", elsewhere)
+    tenant.fails("SecretNotAllowed")
+    assert (tenant.works, vault.list("Role")) == (before, {})
+    admin.subscribe(repo, named("b")).patch("Channel", "app", elsewhere)
+    eventually(lambda: may_read(hub, "b", vault.namespace, "secrets/login"))
+    assert not may_read(hub, "a", vault.namespace, "secrets/login")
+    assert works.terms_of(admin.placed_on("b")["b"]).admin_channels == (admin.key,)
+    assert works.terms_of(before["a"]).admin_channels == ()
+
+
+def test_a_flag_keeps_channels_to_their_own_namespace(hub, repo, with_flags):
+    owner, guest = hub.admin().subscribe(repo, named("a")), hub.tenant().subscribe(repo, named("b"))
+    guest.edit({"channel": owner.key})
+    eventually(lambda: may_read(hub, "b", owner.namespace, "channels/app"))
+    eventually(lambda: guest.copies["b"]["spec"]["channel"] == owner.key)
+    with_flags("--no-cross-namespace-channels")
+    guest.fails("ChannelNotAllowed")
+    eventually(lambda: not may_read(hub, "b", owner.namespace, "channels/app"))
+    assert guest.works.keys() == {"b"}
+
+
+def test_grants_go_with_a_subscription_that_lost_its_finalizer(hub, repo):
+    app = hub.admin().subscribe(repo, named("a"))
+    app.placed_on("a")
+    with hub.controller.killed():
+        app.edit(finalizers=None)
+        app.unsubscribe()
+    eventually(lambda: app.list("Role") == app.list("RoleBinding") == {})
+
+
+def test_a_tenant_reaches_only_its_cluster_sets(hub, repo, with_flags):
+    app = hub.tenant(bound=False).subscribe(repo)
+    app.fails("ClusterNotBound", "ManagedClusterSetBinding")
+    app.bind("red")
+    app.placed_on("a", "b")
+    app.propagated("of 2 clusters")
+    # A tenant can write a Placement's decisions by hand.
+    app.edit({"placement": app.decide(["a", "c"])})
+    app.placed_on("a")
+    app.edit({"placement": {"placementRef": None, **named("a", "c")}})
+    app.reaches("Stalled", "c (ClusterNotBound)")
+    assert app.works.keys() == {"a"}
+
+    def results():
+        report = Space(hub.kube, "c").get("SubscriptionReport", "c") or {}
+        return [(result["source"], result["result"]) for result in report.get("results", [])]
+
+    eventually(lambda: results() == [(app.key, "propagationFailed")])
+    with_flags("--no-cluster-sets")
+    app.placed_on("a", "c")
+    eventually(lambda: results() == [])
+
+
+def test_a_work_outside_the_sets_is_left_as_it_is(hub, repo):
+    app = hub.tenant(bound=False)
+    app.bind("red")
+    before = app.subscribe(repo).placed_on("a", "b")["b"]
+    hub.label("b", {f"{ocm.CLUSTER_GROUP}/clusterset": "blue"})
+    app.reaches("Stalled", "its work is left as it is")
+    app.edit(labels={"new": "label"})
+    eventually(lambda: app.copies["a"]["metadata"].get("labels"))
+    assert app.works["b"] == before
+    app.unsubscribe()
+    assert app.works == {}
+
+
+def test_no_annotation_gives_a_tenant_cluster_admin(hub, repo):
+    asking = hub.tenant().subscribe(repo, at={"cluster-admin": "true"})
+    asking.fails("WouldLoseClusterAdmin", "--admin-namespace")
+    assert asking.works == {}
+    at = {"cluster-admin": "true", "hosting-subscription": hub.admin().key}
+    forging = hub.tenant().subscribe(repo, named("a"), at=at)
+    forging.placed_on("a")
+    assert annotation(forging, "cluster-admin") == {"a": None}
+    assert annotation(forging, "hosting-subscription") == {"a": forging.key}
+
+
+def test_a_subscription_that_would_lose_cluster_admin_touches_no_work(hub, repo):
+    app = hub.tenant()
+    with hub.controller.killed():
+        app.subscribe(repo, named("a", "c"), labels={"subscription-pause": "true"})
+        for cluster in "ab":
+            app.send(cluster, {ADMIN: "true"})
+        hub.writes()
+    app.fails("WouldLoseClusterAdmin", "has had clusterAdmin")
+    assert "manifestworks" not in {write.resource for write in writes_until_now(hub, repo)}
+    app.edit(annotations={ADMIN: "false"})
+    eventually(lambda: annotation(app, "cluster-admin") == {"a": "false", "c": "false"})
