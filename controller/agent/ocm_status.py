@@ -9,6 +9,7 @@ list, which has three consequences:
 - OCM's agent knows a chart only as a HelmRelease. If it were started again, it would prune each of
   the chart's objects that is listed. It passes over a package with no `apiVersion`, so they get
   none for as long as the cluster has the HelmRelease CRD, without which that agent cannot run.
+  That protects them until it lists them itself, which it does when it upgrades the chart.
 """
 
 from datetime import UTC, datetime

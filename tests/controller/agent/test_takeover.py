@@ -112,6 +112,12 @@ def test_a_chart_is_taken_over_as_it_runs(site, git, tmp_path):
     assert app.data["installed"] == before[3]["installed"]
     assert app.get("Secret", "db")["data"]["password"] == before[2]["password"]
 
+    # On the way back, Helm resumes the release.
+    app.pause()
+    old.helm("upgrade", release, old.write(release, files))
+    assert app.identity("Deployment", "web")[0] == before[0]
+    assert app.get("Secret", "db")["data"] == before[2]
+
 
 def test_what_left_the_source_is_pruned_and_nothing_else(site, git, tmp_path):
     app, away = site.admin(), site.namespace()
@@ -270,10 +276,15 @@ def refusing(kube, namespace, resource, verb):
         for kind, spec in specs.items()
     )
     kube.kubectl("apply", "-f", "-", stdin=text(*items))
+    eventually(lambda: is_refused(kube, namespace, resource, verb))
+    return name
+
+
+def is_refused(kube, namespace, resource, verb):
+    """The policy also refuses a dry run, which shows when the API server has taken it up."""
     target = resource, "web" if resource != "subscriptionstatuses" else "app", "-n", namespace
     trial = ("delete", *target) if verb == "DELETE" else ("label", *target, "a=b")
-    eventually(lambda: kube.kubectl(*trial, "--dry-run=server", check=False).returncode)
-    return name
+    return "the test says no" in kube.kubectl(*trial, "--dry-run=server", check=False).stderr
 
 
 def test_a_takeover_that_stops_at_any_step_is_finished_later(site, git, tmp_path):
@@ -300,6 +311,7 @@ def test_a_takeover_that_stops_at_any_step_is_finished_later(site, git, tmp_path
     with site.reconciler.killed():
         site.kube.kubectl("delete", "validatingadmissionpolicybinding", *policies)
         leaver = apps.pop()
+        eventually(lambda: not is_refused(site.kube, leaver.namespace, *steps[-1]))
         leaver.edit(labels={"subscription-delete-resources": "false"})
         leaver.unsubscribe(wait=False)
     for app, uid in zip(apps, before, strict=False):
