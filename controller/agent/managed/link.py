@@ -37,9 +37,7 @@ class HubLink:
     def __init__(self, options: AgentOptions, context: ControllerContext, hub: Api) -> None:
         self._options, self._context = options, context
         self.copies = Copies(context, hub, options.state_namespace)
-        self.mirror = Mirror(
-            context, hub, options.state_namespace, lambda: self.copies.problem is not None
-        )
+        self.mirror = Mirror(context, hub, options.state_namespace, lambda: self.copies.problem)
         self._tenants = TenantBindings(context.api, options.tenant_role)
         self._report = ClusterReport(hub, context.options.cluster_name, self._reported)
         self._has_leavers = asyncio.Event()

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 
 from controller.agent.managed.connection import ANSWER_SECONDS, HubInformer, unreachable
 from controller.agent.managed.records import Record, Records
-from controller.errors import ClusterUnreachable, HubForbidden, ReconcileError
+from controller.errors import ClusterUnreachable, HubForbidden, HubUnreachable, ReconcileError
 from controller.kube.api import Api, ApiError
 from controller.kube.kinds import CHANNEL, CONFIG_MAP, SECRET
 from controller.kube.ocm import agent_group
@@ -54,16 +54,20 @@ class _Entry:
 
 
 class Mirror:
-    """`is_down` says whether the hub is known not to answer, so that no pass need wait for it."""
+    """`problem` says why the hub's works cannot be read, if so. Nothing else is read meanwhile.
+
+    No pass then waits for a hub that is down. And if the kubeconfig leads to a cluster that is not
+    the hub, the objects that this lacks are not taken to have been deleted.
+    """
 
     def __init__(
         self,
         context: ControllerContext,
         hub: Api,
         state_namespace: str,
-        is_down: Callable[[], bool],
+        problem: Callable[[], HubUnreachable | None],
     ) -> None:
-        self._hub, self._is_down, self._cluster = hub, is_down, context.options.cluster_name
+        self._hub, self._problem, self._cluster = hub, problem, context.options.cluster_name
         self.store = Records(context.api, state_namespace, "object", ObjectRecord)
         self.on_change: Callable[[str], None] = lambda reader: None
         """Called with each Subscription that names an object which has changed."""
@@ -93,7 +97,9 @@ class Mirror:
         entry = self._entries.setdefault(reference, _Entry())
         entry.readers.add(reader)
         async with entry.lock:
-            if not (entry.is_confirmed or (entry.is_known and self._is_down())):
+            if (problem := self._problem()) and not entry.is_known:
+                raise HubUnreachable(problem.message)
+            if not (entry.is_confirmed or problem):
                 await self._read_patiently(reference, entry)
             if entry.is_refused:
                 raise self._forbidden(reference)
@@ -107,6 +113,10 @@ class Mirror:
             await asyncio.sleep(_TICK_SECONDS)
             with suppress(ReconcileError):
                 await self._drop_unread(may_read)
+            if self._problem():
+                for entry in self._entries.values():
+                    _suspend(entry)
+                continue
             known = [item for item in self._entries.items() if item[1].is_known]
             # At equal rank a watch stays where it is.
             known.sort(key=lambda item: (-len(item[1].readers), item[1].watch is None))
@@ -114,7 +124,7 @@ class Mirror:
                 entry.watch = entry.watch or tasks.create_task(self._watch(reference, entry))
             for _, entry in known[MAX_WATCHES:]:
                 _stop_watch(entry)
-            if known[MAX_WATCHES:] and not self._is_down():
+            if known[MAX_WATCHES:]:
                 await self._reread(*min(known[MAX_WATCHES:], key=lambda item: item[1].asked_at))
 
     async def _read_patiently(self, reference: Reference, entry: _Entry) -> None:
@@ -157,6 +167,9 @@ class Mirror:
         )
 
         def take(*_: object) -> None:
+            if self._problem():
+                _suspend(entry)
+                return
             found = informer.objects.get(key)
             # The items of a list lack these two fields.
             self._take(entry, found and found | {"apiVersion": kind.api_version, "kind": kind.name})
@@ -203,6 +216,12 @@ class Mirror:
 
 def _subject(reference: Reference) -> str:
     return "/".join([reference[0].name, *reference[1]])
+
+
+def _suspend(entry: _Entry) -> None:
+    """Stop following the object. Its next watch, or its next reader, catches up with it."""
+    _stop_watch(entry)
+    entry.is_confirmed = False
 
 
 def _stop_watch(entry: _Entry) -> None:

@@ -34,9 +34,7 @@ def fleet_options():
 
 @pytest.fixture(scope="module", autouse=True)
 def aggregated_roles(shared_fleet):
-    east = shared_fleet["east"]
-    with east.kube.controllers("clusterrole-aggregation"):
-        eventually(lambda: "deployments" in str(east.state.get("ClusterRole", "admin")["rules"]))
+    shared_fleet["east"].aggregate_roles()
 
 
 @pytest.fixture
@@ -423,14 +421,15 @@ def test_an_outage_of_the_hub_with_a_restart(fleet, east, app, start):
         assert copy.data == {"a": "1", "b": "1"}
         assert copy.reaches("Ready")["hubFingerprint"] == "one"
 
-    # A cluster that has no works because it is no hub has not withdrawn them.
+    # A cluster that is not the hub lacks the works and the Secrets, and has deleted none.
     east.agent.restart("--hub-kubeconfig", east.kube.kubeconfig)
-    copy.expect(saying=repo.commit({"c.yaml": cm("c")}))
-    assert "is not a hub" in east.agent.logged("hub unreachable")[-1]["cause"]
-
-    version = copy.get("Subscription", "app")["metadata"]["resourceVersion"]
-    with east.agent.killed():
-        requests = east.audit.take()
+    try:
+        eventually(lambda: str(east.agent.logged("hub unreachable")).count("is not a hub") > 2)
+        copy.expect(saying=repo.commit({"c.yaml": cm("c")}))
+    finally:
+        version = copy.get("Subscription", "app")["metadata"]["resourceVersion"]
+        with east.agent.killed():
+            requests = east.audit.take()
     after = Counter()
     eventually(lambda: after.update(east.audit.take()) or after["get", ocm.REPORT.plural])
     copy.requests.clear()
