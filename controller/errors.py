@@ -220,6 +220,12 @@ class HubForbidden(ReconcileError):
     is_transient = True
 
 
+class SigningKeyUnusable(ReconcileError):
+    """The Secret with which the hub signs its works is damaged."""
+
+    reason = "SigningKeyUnusable"
+
+
 class InventoryTooNew(ReconcileError):
     """A later release wrote the inventory, in a format that this one cannot read."""
 

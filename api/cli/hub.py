@@ -21,7 +21,11 @@ def hub(
         bool, Option(help="Keep a tenant to the cluster sets that are bound to its namespace.")
     ] = True,
     state_namespace: Annotated[
-        str, Option(callback=controllers.kubernetes_name, help="The namespace of the Lease.")
+        str,
+        Option(
+            callback=controllers.kubernetes_name,
+            help="The namespace of the Lease and the signing key.",
+        ),
     ] = "channel-fetcher",
     poll_seconds: Annotated[
         int | None, Option(min=1, help="Poll the sources this often, not at the Channels' rates.")
@@ -58,6 +62,7 @@ def hub(
         admin_namespaces=frozenset(admin_namespace or ()),
         cross_namespace_channels=cross_namespace_channels,
         cluster_sets=cluster_sets,
+        state_namespace=state_namespace,
         poll_seconds=poll_seconds,
         grace_seconds=grace_seconds,
     )

@@ -110,6 +110,7 @@ def check(
             admin_namespaces=admins,
             cross_namespace_channels=cross_namespace_channels,
             cluster_sets=cluster_sets,
+            state_namespace=state_namespace,
             poll_seconds=None,
             grace_seconds=0,
         ),

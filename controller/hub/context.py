@@ -8,6 +8,7 @@ from controller.hub.grants import Grants
 from controller.hub.options import HubOptions
 from controller.hub.owned import OwnedInformer
 from controller.hub.reports import Reports
+from controller.hub.signatures import Signer
 from controller.hub.work import Work
 from controller.runtime.context import ControllerContext
 from controller.runtime.status_schema import StatusSchema
@@ -19,7 +20,9 @@ class HubContext:
     runtime: ControllerContext
     fleet: Fleet
     works: OwnedInformer[Work]
+    signer: Signer
     write_turns: asyncio.Semaphore
+    """Limits the writes of works. A small Subscription gets its turn between a large one's."""
     grants: Grants
     reports: Reports | None
     """None on a hub without that CRD."""

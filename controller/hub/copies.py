@@ -23,6 +23,8 @@ class Plan:
     states: dict[str, ClusterState] = field(default_factory=dict)
     """What the hub knows of a cluster, and its work's feedback would not say."""
     is_staged: bool = False
+    suspension: str = ""
+    """The reason for which a staged rollout starts no cluster, if there is one."""
     halted_by: list[str] = field(default_factory=list)
     revision: str | None = None
     """The revision of the last staged rollout that succeeded."""
@@ -44,7 +46,7 @@ class Copies:
         key = own.digest, earlier.digest if earlier else ""
         if key not in self._made:
             copy = with_controls(as_sent(own, earlier), self._subscription, may_lift=True)
-            self._made[key] = Content(copy, self._terms(copy))
+            self._made[key] = Content(copy, self._terms(copy), is_signed=True)
         return self._made[key]
 
     def with_new_controls(self, work: Work, may_lift: bool) -> Content:

@@ -23,6 +23,7 @@ _SETTLE_SECONDS = 2
 _OFFLINE = ClusterState(
     Health.OFFLINE, "Offline", "it left the placement while offline, and keeps its work for now"
 )
+_MOVING = progressing("it keeps its work until one of the chosen clusters has one")
 _UNAWARE = progressing(f"it has yet to get the label {DELETE_RESOURCES}, which keeps its objects")
 
 
@@ -30,6 +31,8 @@ class Leavers(NamedTuple):
     withdrawn: list[str]
     kept: dict[str, ClusterState]
     recheck_seconds: list[float]
+    awaited: set[str]
+    """The clusters that may yet be chosen again."""
 
 
 class Departures:
@@ -45,12 +48,15 @@ class Departures:
         """Sort the works of the clusters that are not in `choice`. With None, no cluster is."""
         selected = {*choice.clusters, *choice.unbound} if choice else set()
         absent = [name for name, w in works.items() if name not in selected and not w.is_deleted]
-        now, leavers = time.monotonic(), Leavers([], {}, [])
+        now, leavers = time.monotonic(), Leavers([], {}, [], set())
         self._absent_since = {name: self._absent_since.get(name, now) for name in absent}
+        is_moving = choice and choice.clusters and works.keys().isdisjoint(choice.clusters)
         for name in absent:
             if choice and choice.is_by_decision and self._may_return(name, now, leavers):
-                continue
-            if subscription.keeps_resources and not _knows_to_keep(works[name]):
+                leavers.awaited.add(name)
+            elif is_moving:
+                leavers.kept[name] = _MOVING
+            elif subscription.keeps_resources and not _knows_to_keep(works[name]):
                 leavers.kept[name] = _UNAWARE
             else:
                 leavers.withdrawn.append(name)

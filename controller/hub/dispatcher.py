@@ -16,6 +16,7 @@ from controller.hub.grants import Grants
 from controller.hub.options import HubOptions
 from controller.hub.owned import OwnedInformer
 from controller.hub.reports import Reports
+from controller.hub.signatures import Signer, load_signer
 from controller.hub.work import WorkReader
 from controller.hub.work_writer import CONCURRENT_WRITES
 from controller.hub.worker import Worker
@@ -59,7 +60,8 @@ class Hub:
                 served = await self._served()
                 for kind in FEATURES.keys() - served:
                     log.warning("CRD missing", crd=kind.resource, off=FEATURES[kind])
-                dispatcher = Dispatcher(self._options, self._context, served)
+                signer = await load_signer(self._context.api, self._options.state_namespace)
+                dispatcher = Dispatcher(self._options, self._context, served, signer)
                 await dispatcher.load()
             except (ApiError, ReconcileError) as error:
                 log.warning("cannot fill the caches", cause=str(error))
@@ -94,13 +96,15 @@ class Hub:
 class Dispatcher:
     """The informers and the workers, for one set of served CRDs."""
 
-    def __init__(self, options: HubOptions, runtime: ControllerContext, served: list[Kind]) -> None:
+    def __init__(
+        self, options: HubOptions, runtime: ControllerContext, served: list[Kind], signer: Signer
+    ) -> None:
         api, fleet = runtime.api, Fleet(runtime.api, served)
-        works = OwnedInformer(api, ocm.WORK, WorkReader(), WORK_SELECTORS)
+        works = OwnedInformer(api, ocm.WORK, WorkReader(signer), WORK_SELECTORS)
         reports, grants = Reports(api) if ocm.REPORT in served else None, Grants(options, runtime)
         turns = asyncio.Semaphore(CONCURRENT_WRITES)
         self._context = HubContext(
-            options, runtime, fleet, works, turns, grants, reports, StatusSchema(api)
+            options, runtime, fleet, works, signer, turns, grants, reports, StatusSchema(api)
         )
         self._owned: list[OwnedInformer[Any]] = [
             *([works] if ocm.WORK in served else []),

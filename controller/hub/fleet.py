@@ -47,6 +47,9 @@ class Fleet:
         self._traits: dict[str, tuple[object, ...]] = {}
         self._returned_at: dict[str, float] = {}
 
+    def serves(self, kind: Kind) -> bool:
+        return kind in self._served
+
     def require(self, *kinds: Kind) -> None:
         for kind in kinds:
             if kind not in self._served:

@@ -123,5 +123,5 @@ class Grants:
             for key in channels_of(copy, self._options):
                 yield CHANNEL, key
                 if channel := self._context.channels.objects.get(key):
-                    with suppress(SecretNotAllowed):
+                    with suppress(ChannelNotAllowed, SecretNotAllowed):
                         yield from named_by_channel(channel, self._options)

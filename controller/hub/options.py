@@ -7,7 +7,9 @@ from controller.runtime.references import ChannelRules
 
 @dataclass(frozen=True, kw_only=True)
 class HubOptions(ChannelRules):
+    guards_config_maps: bool = True
     cluster_sets: bool
     """Whether a tenant reaches only the cluster sets that are bound to its namespace."""
+    state_namespace: str
     poll_seconds: float | None
     grace_seconds: float

@@ -12,33 +12,30 @@ from functools import partial
 
 from controller.apply.finalizer import set_finalizer
 from controller.errors import (
-    ClusterNotBound,
     ClusterUnreachable,
     InvalidPlacement,
     NameTaken,
-    WouldLoseClusterAdmin,
-    first_few,
 )
-from controller.hub.cluster_states import ClusterState, Health, not_propagated, state_of
+from controller.hub.cluster_states import state_of
 from controller.hub.context import HubContext
 from controller.hub.copies import Copies
 from controller.hub.departures import Departures
-from controller.hub.fleet import is_offline, is_the_hub
+from controller.hub.fleet import is_the_hub
+from controller.hub.outcome import Outcome
 from controller.hub.placement import Choice, choose, is_remote
 from controller.hub.planning import Planning, skips_validation
-from controller.hub.status import HubStatus, Outcome
-from controller.hub.templates import steps_down
-from controller.hub.work import Content, Work
+from controller.hub.rights import refuse_loss_of_rights
+from controller.hub.status import HubStatus
+from controller.hub.templates import Template
+from controller.hub.work import Content
 from controller.hub.work_writer import WorkWriter, Write
+from controller.kube.ocm import WORK
 from controller.objects import FINALIZER, SubscriptionObject, host_of
-from controller.runtime.failures import reason_and_message
 from controller.runtime.waiting import Interrupted, interruptible
 from fetcher.errors import FetcherError
-from fetcher.formats.objects import CLUSTER_ADMIN, OCM_GROUP, is_true
+from fetcher.formats.objects import OCM_GROUP
 
 HUB_FINALIZER = f"{OCM_GROUP}/channel-fetcher-hub"
-
-_OFFLINE = ClusterState(Health.OFFLINE, "Offline", "the hub does not hear from it")
 
 
 class Passes:
@@ -54,7 +51,7 @@ class Passes:
         self._context, self._edited, self._name = context, edited, str(subscription)
         self.status = HubStatus(context.runtime, context.status_schema, subscription)
         self.planning, self._departures = Planning(context, on_news), Departures(context)
-        self.works = WorkWriter(context.runtime.api, context.works, context.write_turns, self._name)
+        self.works = WorkWriter(context, self._name)
 
     async def run(self, subscription: SubscriptionObject) -> Outcome | None:
         """Make a pass. It returns None if the Subscription is not, or no longer, the hub's."""
@@ -84,31 +81,45 @@ class Passes:
             return not is_applied_here or bool(self.works.by_cluster())
 
     async def _place(self, subscription: SubscriptionObject, outcome: Outcome) -> None:
-        context = self._context
-        await self.status.withdraw_ready(subscription)
-        if self.works.by_cluster() or subscription.spec.get("placement"):
-            await set_finalizer(context.runtime.api, subscription, True, HUB_FINALIZER)
-        try:
-            self._refuse_loss_of_rights(subscription)
-            await self._send_controls(subscription)
-        finally:
-            await self._grant({})
-        is_remote(subscription)
-        choice = choose(subscription, context.fleet, context.options)
+        choice = await self._prepare(subscription)
         is_patient = self.status.answers(subscription)
-        planning = self.planning.plan(subscription, choice, self.works.by_cluster, is_patient)
+        works = self.works.by_cluster
+        awaited = self._departures.sort(subscription, works(), choice).awaited
+        planning = self.planning.plan(subscription, choice, awaited, works, is_patient)
         try:
             plan = outcome.plan = await interruptible(self._edited, planning)
         except FetcherError:
             # A cluster that leaves needs no source, unless the application is to move to another.
             if choice.clusters.keys() <= self.works.by_cluster().keys():
-                await self._withdraw(subscription, choice, outcome)
+                await self._withdraw(subscription, outcome)
             raise
-        await self._grant(plan.contents)
+        await self._grant(subscription, choice, plan.contents)
         errors = await self.works.run(self._writes(subscription, choice, plan.contents))
-        await self._withdraw(subscription, choice, outcome)
-        await self._grant({})
-        self._judge(subscription, choice, errors, outcome)
+        self.planning.note_refusals(plan, errors)
+        await self._withdraw(subscription, outcome)
+        await self._grant(subscription, choice, {})
+        outcome.judge(subscription.namespace, choice, self.works.by_cluster(), errors)
+
+    async def _prepare(self, subscription: SubscriptionObject) -> Choice:
+        """Do all that needs no source, and return the chosen clusters."""
+        context, works, choice = self._context, self.works.by_cluster(), Choice({})
+        await self.status.withdraw_ready(subscription)
+        if works or subscription.spec.get("placement"):
+            await set_finalizer(context.runtime.api, subscription, True, HUB_FINALIZER)
+        self._require_current_works()
+        try:
+            is_admin = subscription.namespace in context.options.admin_namespaces
+            refuse_loss_of_rights(subscription, is_admin, works.values())
+            await self._send_controls(subscription)
+            is_remote(subscription)
+            choice = choose(subscription, context.fleet, context.options)
+        finally:
+            await self._grant(subscription, choice, {})
+        return choice
+
+    def _require_current_works(self) -> None:
+        if self._context.fleet.serves(WORK) and not self._context.works.is_current:
+            raise ClusterUnreachable(f"the watch of {WORK.resource} is broken")
 
     async def _release(self, subscription: SubscriptionObject, outcome: Outcome) -> bool:
         """Withdraw every work, and return whether the Subscription has been let go.
@@ -116,13 +127,12 @@ class Passes:
         It is let go once the deletions are asked for, since an offline cluster may never end one.
         """
         self.planning.source.stop()
-        if has_finalizer := HUB_FINALIZER in subscription.finalizers:
-            if self._context.works.is_current:
-                await self.works.reread()
-            elif self.works.by_cluster():
-                raise ClusterUnreachable("the watch of the works is broken")
+        has_finalizer = HUB_FINALIZER in subscription.finalizers
+        if has_finalizer and self._context.fleet.serves(WORK):
+            self._require_current_works()
+            await self.works.reread()
         await self._send_controls(subscription)
-        await self._withdraw(subscription, None, outcome)
+        await self._withdraw(subscription, outcome, everywhere=True)
         if outcome.kept:
             outcome.states, outcome.kept = outcome.kept, {}
             return False
@@ -135,22 +145,6 @@ class Passes:
             await set_finalizer(self._context.runtime.api, subscription, False, HUB_FINALIZER)
         return True
 
-    def _refuse_loss_of_rights(self, subscription: SubscriptionObject) -> None:
-        namespace = subscription.namespace
-        if namespace in self._context.options.admin_namespaces or steps_down(subscription):
-            return
-        # Every Subscription that an admin's delivers has the annotation, so there it says nothing.
-        asks = is_true(subscription.annotation(CLUSTER_ADMIN)) and not host_of(
-            subscription.manifest
-        )
-        works = self.works.by_cluster().values()
-        if asks or any(work.content.copy.is_admin and not work.is_deleted for work in works):
-            raise WouldLoseClusterAdmin(
-                f"it {'asks for' if asks else 'has had'} clusterAdmin, but {namespace} is not an "
-                "--admin-namespace of the hub, so its objects would move into that namespace. "
-                f'Add the flag or, to accept the move, set the annotation {CLUSTER_ADMIN}: "false"'
-            )
-
     async def _send_controls(self, subscription: SubscriptionObject) -> None:
         """Turn on a pause, or the wish to keep the objects, in each work that lacks it."""
         if subscription.is_paused or subscription.keeps_resources:
@@ -161,17 +155,33 @@ class Passes:
                     writes[name] = partial(self.works.update, work, content)
             _raise_first(await self.works.run(writes))
 
-    async def _grant(self, planned: Mapping[str, Content]) -> None:
-        works = self.works.by_cluster().values()
-        held = [(work.cluster, work.content.copy) for work in works if not work.is_deleted]
-        held += [(cluster, content.copy) for cluster, content in planned.items()]
+    async def _grant(
+        self, subscription: SubscriptionObject, choice: Choice, planned: Mapping[str, Content]
+    ) -> None:
+        """Grant what the present and the planned copies name.
+
+        A cluster may have made up a copy that is not signed. If it is chosen, it gets what the
+        Subscription itself names, and otherwise nothing.
+        """
+        works, own = self.works.by_cluster().values(), Template({}, {}, subscription.spec)
+        contents = [(work.cluster, work.content) for work in works if not work.is_deleted]
+        held = [
+            (cluster, content.copy if content.is_signed else own)
+            for cluster, content in [*contents, *planned.items()]
+            if content.is_signed or cluster in choice.clusters
+        ]
         await self._context.grants.set(self._name, held)
 
     def _writes(
         self, subscription: SubscriptionObject, choice: Choice, contents: Mapping[str, Content]
     ) -> dict[str, Write]:
         works, writes = self.works.by_cluster(), dict[str, Write]()
-        for name, content in contents.items():
+        copies = Copies(subscription, self._context.options)
+        # A work that is otherwise left as it is must still hear that a pause has ended.
+        others = {
+            n: copies.with_new_controls(w, True) for n, w in works.items() if n not in contents
+        }
+        for name, content in {**others, **contents}.items():
             if not (work := works.get(name)):
                 is_local = is_the_hub(choice.clusters[name])
                 writes[name] = partial(self._create, subscription, name, is_local, content)
@@ -190,61 +200,16 @@ class Passes:
         await self.works.create(cluster, name, content)
 
     async def _withdraw(
-        self, subscription: SubscriptionObject, choice: Choice | None, outcome: Outcome
+        self, subscription: SubscriptionObject, outcome: Outcome, everywhere: bool = False
     ) -> None:
-        if choice:  # It may have changed while the pass waited.
-            choice = choose(subscription, self._context.fleet, self._context.options)
+        # The clusters are chosen again, since the fleet may have changed while the pass waited.
+        context = self._context
+        choice = None if everywhere else choose(subscription, context.fleet, context.options)
         leavers = self._departures.sort(subscription, self.works.by_cluster(), choice)
         outcome.kept = leavers.kept
         outcome.plan.recheck_seconds += leavers.recheck_seconds
         deletions = {name: partial(self.works.delete, name) for name in leavers.withdrawn}
         _raise_first(await self.works.run(deletions))
-
-    def _judge(
-        self,
-        subscription: SubscriptionObject,
-        choice: Choice,
-        errors: Mapping[str, Exception],
-        outcome: Outcome,
-    ) -> None:
-        """Fill in how each cluster stands, now that the works are written."""
-        works, plan, head = self.works.by_cluster(), outcome.plan, self.planning.head
-        for name, cluster in choice.clusters.items():
-            state = plan.states.get(name) or (state_of(works[name]) if name in works else _OFFLINE)
-            if name in errors:
-                state = not_propagated(*reason_and_message(errors[name]))
-            elif is_offline(cluster) and state.health is not Health.FAILED:
-                state = _OFFLINE._replace(result=state.result)
-            outcome.states[name] = state
-        outcome.has_refused_writes = bool(errors)
-        self._judge_unbound(subscription, choice, works, outcome)
-        if choice.unknown:
-            outcome.note = f"No cluster is called {first_few(sorted(choice.unknown))}"[:500]
-        if subscription.is_paused or (head and head.is_blocked):
-            outcome.suspension = "Paused" if subscription.is_paused else "TimeWindow"
-        if not plan.is_staged:
-            revisions = {works[name].feedback.revision for name in choice.clusters if name in works}
-            plan.revision = (revisions.pop() or None) if len(revisions) == 1 else None
-
-    def _judge_unbound(
-        self,
-        subscription: SubscriptionObject,
-        choice: Choice,
-        works: Mapping[str, Work],
-        outcome: Outcome,
-    ) -> None:
-        """A selector just passes over the clusters of other sets, unless it finds no others."""
-        fault = f"in no ManagedClusterSet that is bound to the namespace {subscription.namespace}"
-        for name in choice.unbound:
-            if choice.is_by_name or name in works:
-                left = "; its work is left as it is" if name in works else ""
-                outcome.states[name] = not_propagated(
-                    ClusterNotBound.reason, f"it is {fault}{left}"
-                )
-        if choice.unbound and not outcome.states:
-            raise ClusterNotBound(
-                f"each selected cluster is {fault}; add a ManagedClusterSetBinding"
-            )
 
     async def _write_reports(self, subscription: SubscriptionObject, outcome: Outcome) -> None:
         if not (reports := self._context.reports):

@@ -1,7 +1,7 @@
 """Checks a Subscription against its source, and plans what each chosen cluster's work holds."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from controller.errors import LabelMissing
@@ -33,15 +33,21 @@ class Planning:
         self.source = SourceWatch(context.options, context.runtime, on_news)
         self.head: Head | None = None
         """The source as the last plan found it, unless that had no need to ask."""
+        self._refused: dict[str, tuple[str, str]] = {}
+        """The id of the version that each cluster's work was last refused with."""
 
     async def plan(
         self,
         subscription: SubscriptionObject,
         choice: Choice,
+        awaited: Collection[str],
         works: Callable[[], dict[str, Work]],
         is_patient: bool,
     ) -> Plan:
-        """`works` is called after each wait, so that the plan rests on the latest feedback."""
+        """`awaited` are the clusters that a Placement has dropped, and may choose again.
+
+        `works` is called after each wait, so that the plan rests on the latest feedback.
+        """
         is_admin = subscription.namespace in self._options.admin_namespaces
         check_variables(subscription, template_of(subscription, is_admin, {}))
         base = await self.requests.build(subscription, is_admin)
@@ -57,8 +63,18 @@ class Planning:
         if not strategy:
             return plan_at_once(template, choice, works(), copies)
         version = await self._newest_version(template, head, base, variants, works())
-        planner = Planner(strategy, version, choice, works(), copies, time.time())
-        return planner.plan(is_blocked=subscription.is_paused or head.is_blocked)
+        refused = {name for name, tried in self._refused.items() if tried == version.id}
+        planner = Planner(strategy, version, choice, works(), awaited, refused, copies, time.time())
+        suspension = "Paused" if subscription.is_paused else "TimeWindow" if head.is_blocked else ""
+        return planner.plan(suspension)
+
+    def note_refusals(self, plan: Plan, refused: Collection[str]) -> None:
+        """Remember whose works could not be written, since no work can say that."""
+        for name, content in plan.contents.items():
+            if name in refused and content.stage:
+                self._refused[name] = content.stage.version.id
+            elif content.stage and self._refused.get(name) == content.stage.version.id:
+                del self._refused[name]
 
     async def _newest_version(
         self,

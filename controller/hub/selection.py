@@ -30,7 +30,7 @@ class _Named(msgspec.Struct):
 def label_selector(given: Any, field: str) -> LabelSelector:
     """Read a Kubernetes label selector. Raises InvalidPlacement, which names `field`."""
     try:
-        selector = msgspec.convert(given or {}, _Selector)
+        selector = msgspec.convert({} if given is None else given, _Selector)
     except msgspec.ValidationError as error:
         raise InvalidPlacement(f"{field} is not a label selector: {error}") from None
     wanted = [Requirement(k, "In", (value,)) for k, value in (selector.match_labels or {}).items()]
@@ -44,7 +44,8 @@ def label_selector(given: Any, field: str) -> LabelSelector:
 
 def named_clusters(spec: Manifest) -> set[str]:
     try:
-        return {item.name for item in msgspec.convert(spec.get("clusters") or [], list[_Named])}
+        named: list[_Named] | None = msgspec.convert(spec.get("clusters"), list[_Named] | None)
+        return {item.name for item in named or []}
     except msgspec.ValidationError as error:
         raise InvalidPlacement(f"clusters must be a list of `name: CLUSTER`: {error}") from None
 

@@ -4,14 +4,10 @@ The phase says, as in OCM, whether the hub could do its own part. The conditions
 fleet: a Subscription is ready when every chosen cluster is ready on the newest version.
 """
 
-from collections import Counter
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cached_property
 
-from controller.errors import first_few, may_pass
-from controller.hub.cluster_states import ROLLOUT_UNSUPPORTED, ClusterState, Health
-from controller.hub.copies import Plan
+from controller.hub.cluster_states import ClusterState, Health
+from controller.hub.outcome import PROPAGATED, Outcome
 from controller.kube.api import ignoring
 from controller.kube.health.subscription import (
     DELIVERY_SUSPENDED,
@@ -26,75 +22,16 @@ from controller.kube.kinds import SUBSCRIPTION
 from controller.objects import SubscriptionObject, is_later
 from controller.runtime.context import ControllerContext
 from controller.runtime.events import EventRecorder, timestamp
-from controller.runtime.failures import reason_and_message
 from controller.runtime.metrics import SubscriptionGauges
 from controller.runtime.status_schema import StatusSchema
 from fetcher.models import Manifest
 
-PROPAGATED, PROPAGATION_FAILED = "Propagated", "PropagationFailed"
+PROPAGATION_FAILED = "PropagationFailed"
 
 _MAX_CLUSTERS_LISTED = 50
 _MAX_MESSAGE_LENGTH = 4000
 _FIELDS = """phase reason message conditions observedGeneration fingerprint revision pendingRevision
     clusters"""
-
-
-@dataclass
-class Outcome:
-    """Where a pass has left a Subscription."""
-
-    error: Exception | None = None
-    plan: Plan = field(default_factory=Plan)
-    states: dict[str, ClusterState] = field(default_factory=dict)
-    """The chosen clusters. After an error, those that have a work."""
-    kept: dict[str, ClusterState] = field(default_factory=dict)
-    """The clusters that are no longer chosen, and keep their works for now."""
-    suspension: str = ""
-    """The reason for which a staged rollout starts no cluster, if there is one."""
-    note: str = ""
-    has_refused_writes: bool = False
-
-    @cached_property
-    def readiness(self) -> Readiness:
-        if self.error:
-            reason, message = reason_and_message(self.error)
-            return Readiness(False, not may_pass(reason), reason, message)
-        by_health = {health: self._named(health) for health in Health}
-        if failed := by_health[Health.FAILED]:
-            if any(self.states[name].reason == ROLLOUT_UNSUPPORTED for name in failed):
-                reason = ROLLOUT_UNSUPPORTED
-            else:
-                reason = "RolloutHalted" if self.plan.halted_by else "ClustersFailed"
-            opening = "the rollout is halted by " if self.plan.halted_by else ""
-            return Readiness(False, True, reason, opening + self._describe(failed))
-        if moving := by_health[Health.PROGRESSING]:
-            return Readiness(False, False, PROGRESSING, self._describe(moving))
-        if held := by_health[Health.SUSPENDED]:
-            return Readiness(False, False, self.states[held[0]].reason, self._describe(held))
-        if offline := by_health[Health.OFFLINE]:
-            return Readiness(False, False, "ClustersOffline", self._describe(offline))
-        if waiting := by_health[Health.WAITING]:
-            message = f"the newest version has yet to reach {first_few(waiting)}"
-            return Readiness(False, False, self.suspension or PROGRESSING, message)
-        return Readiness(True, False, PROPAGATED, self.summary)
-
-    @property
-    def summary(self) -> str:
-        ready = Counter(state.health for state in self.states.values())[Health.READY]
-        count = f"Ready on {ready} of {len(self.states)} clusters" if self.states else ""
-        kept = f"Kept on {first_few(sorted(self.kept))} for now" if self.kept else ""
-        return ". ".join(filter(None, (count or "No cluster is chosen", kept, self.note)))
-
-    def _named(self, health: Health) -> list[str]:
-        return sorted(name for name, state in self.states.items() if state.health is health)
-
-    def _describe(self, clusters: list[str]) -> str:
-        alike: dict[str, list[str]] = {}
-        for name in clusters:
-            state = self.states[name]
-            alike.setdefault(f"({state.reason}): {state.message.rstrip('.')}", []).append(name)
-        texts = [f"{first_few(names)} {why}" for why, names in alike.items()]
-        return first_few(texts, "; ")[: _MAX_MESSAGE_LENGTH - 500]
 
 
 class HubStatus:
@@ -136,7 +73,7 @@ class HubStatus:
         opening = ""
         if not (outcome.error or readiness.is_ready):
             opening = f"{outcome.summary}. {mark(readiness.reason, readiness.is_stalled)}"
-        fields: Manifest = {"clusters": _listed(outcome.states | outcome.kept) or None}
+        fields: Manifest = {"clusters": _listed(outcome.kept | outcome.states) or None}
         if not outcome.error:
             fields |= {"revision": plan.revision, "pendingRevision": plan.pending_revision}
         phase = PROPAGATION_FAILED if outcome.error else PROPAGATED

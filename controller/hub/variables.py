@@ -14,7 +14,7 @@ from controller.objects import SubscriptionObject, key_of, labels_of
 from fetcher.formats.objects import CLUSTER_ADMIN
 from fetcher.models import Manifest
 
-_VARIABLE = re.compile(r"\$(?P<escape>\$?)\{\s*cluster\.(?P<name>[^}]*?)\s*(?P<end>\}|\Z)")
+_VARIABLE = re.compile(r"\$(?P<escape>\$?)\{\s*+cluster\.(?P<name>[^}]*+)(?P<end>\}?)")
 _KNOWN = re.compile(r"name|labels\.[A-Za-z0-9][A-Za-z0-9_./-]*")
 _REPLACED_IN = "packageOverrides", "overrides"
 
@@ -29,7 +29,7 @@ def check_variables(subscription: SubscriptionObject, template: Template) -> Non
             if found["escape"]:
                 continue
             place = f"{found[0][:100]} in {'.'.join(path)[:200]}"
-            if not (found["end"] and _KNOWN.fullmatch(found["name"])):
+            if not (found["end"] and _KNOWN.fullmatch(found["name"].rstrip())):
                 raise InvalidVariable(
                     f"{place} is not ${{cluster.name}} or ${{cluster.labels.KEY}}; "
                     "to keep it as text, write $$ for its $"
@@ -51,10 +51,10 @@ def for_cluster(template: Template, cluster: Manifest) -> Template:
     def value(found: re.Match[str]) -> str:
         if found["escape"]:
             return found[0][1:]
-        if found["name"] == "name":
+        if (variable := found["name"].rstrip()) == "name":
             return name
         # An empty value is refused too, since `apps/${…}` would then deliver all of `apps`.
-        if not (text := labels.get(label := found["name"].removeprefix("labels."))):
+        if not (text := labels.get(label := variable.removeprefix("labels."))):
             raise LabelMissing(f"ManagedCluster {name} has no value for the label {label}")
         return text
 

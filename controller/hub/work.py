@@ -14,6 +14,7 @@ from controller.hub.rollout.versions import (
     read_progress,
     read_stage,
 )
+from controller.hub.signatures import SIGNATURE, Signer
 from controller.hub.templates import Template
 from controller.kube.health.model import Fields
 from controller.kube.kinds import NAMESPACE, SUBSCRIPTION
@@ -35,6 +36,7 @@ _FEEDBACK_RULES = [
     {"type": "JSONPaths", "jsonPaths": [{"name": n, "path": p} for n, p in FEEDBACK_PATHS.items()]}
 ]
 _MAX_MESSAGE_LENGTH = 500
+_SIGNED = TERMS, STAGE, PROGRESS
 
 
 class Content(NamedTuple):
@@ -46,6 +48,17 @@ class Content(NamedTuple):
     stage: Stage | None = None
     progress: Progress = Progress()
     asks_for_feedback: bool = True
+    is_signed: bool = False
+    """It was made from the Subscription by this hub. What is carried over from a work is not."""
+
+
+class Address(NamedTuple):
+    """Where a work is, and whose. A signature holds for one address only."""
+
+    subscription: str
+    cluster: str
+    name: str
+    copy_name: str
 
 
 class Work(NamedTuple):
@@ -67,30 +80,44 @@ class Work(NamedTuple):
 
 
 class WorkReader:
-    """Makes records. The works of one Subscription mostly hold equal copies, and share one."""
+    """Makes records. The works of one Subscription mostly hold equal copies, and share one.
 
-    def __init__(self) -> None:
+    Without a `signer` every work is believed, which is good enough for showing it.
+    """
+
+    def __init__(self, signer: Signer | None = None) -> None:
+        self._signer = signer
         self._copies: WeakValueDictionary[str, Template] = WeakValueDictionary()
-        self._terms: dict[str, Terms | None] = {}
 
     def __call__(self, work: Manifest) -> Work | None:
-        sent = copy_in(work)
-        if not (sent and isinstance(sent.get("spec"), dict) and "name" in sent["metadata"]):
+        """The work's record. One that a cluster has mangled has none, and stops nothing."""
+        try:
+            return self._read(work)
+        except (AttributeError, KeyError, TypeError, RecursionError, msgspec.ValidationError):
+            return None
+
+    def _read(self, work: Manifest) -> Work | None:
+        if not (sent := copy_in(work)):
             return None
         host, (namespace, name) = host_of(sent), key_of(sent)
         if (namespace, name) not in (parse_key(host), parse_key(f"{host}-local")):
             return None
-        copy = Template(labels_of(sent), annotations_of(sent), sent["spec"])
+        fields = {"labels": labels_of(sent), "annotations": annotations_of(sent)}
+        copy = msgspec.convert(fields | {"spec": sent["spec"]}, Template)
         annotations, generation = annotations_of(work), work["metadata"].get("generation")
-        if (terms := annotations.get(TERMS, "")) not in self._terms:
-            self._terms[terms] = terms_of(work)
+        signed = _signed(Address(host, *key_of(work), name), copy, annotations)
+        is_signed = not self._signer or self._signer.verifies(
+            signed, annotations.get(SIGNATURE, "")
+        )
+        stage = read_stage(annotations.get(STAGE, "")) if is_signed else None
         configs = work["spec"].get("manifestConfigs") or []
         content = Content(
             self._copies.setdefault(copy.digest, copy),
-            self._terms[terms],
-            read_stage(annotations.get(STAGE, "")),
-            read_progress(annotations[PROGRESS]) if PROGRESS in annotations else Progress(),
+            terms_of(work),
+            stage,
+            read_progress(annotations.get(PROGRESS, "")) if stage else Progress(),
             any(config.get("feedbackRules") == _FEEDBACK_RULES for config in configs),
+            is_signed,
         )
         applied, feedback = Fields(work).condition("Applied"), feedback_of(work)
         is_tried = applied.number("observedGeneration") == generation
@@ -101,7 +128,7 @@ class WorkReader:
             copy_name=sys.intern(name),
             content=content,
             other_annotations=(
-                *(item for item in annotations.items() if item[0] not in (TERMS, STAGE, PROGRESS)),
+                *(item for item in annotations.items() if item[0] not in (*_SIGNED, SIGNATURE)),
             ),
             is_deleted="deletionTimestamp" in work["metadata"],
             is_as_created=generation == 1,
@@ -115,15 +142,16 @@ def work_label(subscription: str) -> str:
     return label_value(subscription.replace("/", "."))
 
 
-def work_manifest(
-    subscription: str, cluster: str, name: str, copy_name: str, content: Content
-) -> Manifest:
+def work_manifest(address: Address, content: Content, signer: Signer) -> Manifest:
     """The work in the shape that OCM's hub gives it, so that either hub can go on with it."""
+    subscription, cluster, name, copy_name = address
     namespace = parse_key(subscription)[0]
     annotations = {TERMS: content.terms.model_dump_json()} if content.terms else {}
     if content.stage:
         annotations[STAGE] = msgspec.json.encode(content.stage).decode()
         annotations[PROGRESS] = msgspec.json.encode(content.progress).decode()
+    if content.is_signed:
+        annotations[SIGNATURE] = signer.sign(_signed(address, content.copy, annotations))
     home = {
         "apiVersion": NAMESPACE.api_version,
         "kind": NAMESPACE.name,
@@ -154,6 +182,10 @@ def work_manifest(
             },
         },
     }
+
+
+def _signed(address: Address, copy: Template, annotations: dict[str, str]) -> list[str]:
+    return [*address, copy.digest, *(annotations.get(name, "") for name in _SIGNED)]
 
 
 def _refusal(work: Manifest) -> str:

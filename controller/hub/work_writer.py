@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, cast
 
 from controller.errors import ClusterUnreachable, NameTaken, ReconcileError
+from controller.hub.context import HubContext
 from controller.hub.names import object_name
-from controller.hub.owned import OwnedInformer
-from controller.hub.work import Content, Work, work_label, work_manifest
-from controller.kube.api import Api, ApiError, ignoring
+from controller.hub.work import Address, Content, Work, work_label, work_manifest
+from controller.kube.api import ApiError, ignoring
 from controller.kube.ocm import WORK
 from fetcher.formats.objects import HOSTING_SUBSCRIPTION, json_digest
 from fetcher.models import Manifest
@@ -19,17 +19,21 @@ Write = Callable[[], Awaitable[None]]
 
 
 class WorkWriter:
-    """`turns` is shared by all Subscriptions, so that a small one is not queued behind a fleet."""
-
-    def __init__(
-        self, api: Api, works: OwnedInformer[Work], turns: asyncio.Semaphore, subscription: str
-    ) -> None:
-        self._api, self._works, self._turns, self._subscription = api, works, turns, subscription
+    def __init__(self, context: HubContext, subscription: str) -> None:
+        self._api, self._works, self._turns = (
+            context.runtime.api,
+            context.works,
+            context.write_turns,
+        )
+        self._subscription, self._signer = subscription, context.signer
 
     def by_cluster(self) -> dict[str, Work]:
-        """Each cluster's work. Of several, it is one that is not being deleted."""
+        """Each cluster's work. Of several, it is one that is not being deleted, and is signed."""
         works = self._works.of(self._subscription).values()
-        return {work.cluster: work for work in sorted(works, key=lambda w: (-w.is_deleted, w.name))}
+        return {
+            work.cluster: work
+            for work in sorted(works, key=lambda w: (-w.is_deleted, w.content.is_signed, w.name))
+        }
 
     async def reread(self) -> None:
         """Ask the API server, in case a write whose reply was lost has yet to be seen."""
@@ -62,7 +66,9 @@ class WorkWriter:
         """OCM's name for a work is the same for `a-b/c` and `a/b-c`, so there is a second one."""
         usual = self._subscription.replace("/", "-")
         for name in map(object_name, (usual, f"{usual}-{json_digest(self._subscription)[:8]}")):
-            manifest = work_manifest(self._subscription, cluster, name, copy_name, content)
+            manifest = work_manifest(
+                Address(self._subscription, cluster, name, copy_name), content, self._signer
+            )
             with ignoring(409):
                 self._works.record(await self._api.create(WORK.collection(cluster), manifest))
                 return
@@ -73,7 +79,11 @@ class WorkWriter:
         raise NameTaken(f"ManifestWork {cluster}/{name} exists, and is not this Subscription's")
 
     async def update(self, work: Work, content: Content) -> None:
-        wanted = work_manifest(self._subscription, work.cluster, work.name, work.copy_name, content)
+        wanted = work_manifest(
+            Address(self._subscription, work.cluster, work.name, work.copy_name),
+            content,
+            self._signer,
+        )
         annotations = dict(work.other_annotations) | wanted["metadata"]["annotations"]
         # A merge patch would drop the nulls in a chart's values. An update would conflict with
         # each status that the work agent writes.

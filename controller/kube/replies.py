@@ -19,6 +19,8 @@ import orjson
 
 from controller.errors import ClusterUnreachable
 from controller.kube.kinds import CHANNEL, CONFIG_MAP, JOB, POD, SECRET, SUBSCRIPTION
+from controller.kube.nesting import cut_deep_values
+from controller.kube.ocm import WORK
 from fetcher.models import Manifest
 
 Shape = TypeVar("Shape")
@@ -31,6 +33,8 @@ _READ_BY_CONTROLLERS = {
     (kind.api_version, kind.plural)
     for kind in (CHANNEL, CONFIG_MAP, JOB, POD, SECRET, SUBSCRIPTION)
 }
+_FREE_FORM = {(kind.api_version, kind.plural) for kind in (SUBSCRIPTION, WORK)}
+"""The kinds that are read in full, and into which a tenant or a cluster can put any JSON."""
 
 
 class ApiError(Exception):
@@ -123,7 +127,8 @@ def shaped(value: object, shape: type[Shape]) -> Shape:
 
 def read_success(method: str, path: str, body: bytes, *, is_dry_run: bool) -> Manifest:
     """Parse the reply to a request that succeeded."""
-    reply, target = _parse(body), _target(path)
+    target = _target(path)
+    reply = _parse_for(target, body)
     if not target.plural:
         return reply
     if reply.get("kind") == "Status" and reply.get("status") == "Success" and method == "DELETE":
@@ -141,8 +146,9 @@ def read_success(method: str, path: str, body: bytes, *, is_dry_run: bool) -> Ma
 
 def read_event(collection: str, line: bytes) -> Manifest:
     """Parse one line of a watch. An error event is raised."""
-    event = _parse(line)
-    found, target = shaped(event, _Event), _target(collection)
+    target = _target(collection)
+    event = _parse_for(target, line)
+    found = shaped(event, _Event)
     if found.type == "ERROR":
         raise _status_error(shaped(found.object.get("code", 500), int), found.object, line)
     if found.type == "BOOKMARK":
@@ -180,6 +186,16 @@ def _parse(body: bytes) -> Manifest:
         if isinstance(parsed := orjson.loads(body), dict):
             return parsed
     raise GarbledReply("it is not a JSON object")
+
+
+def _parse_for(target: _Target, body: bytes) -> Manifest:
+    """Parse a reply. One object that nests too deeply must not make a whole list unreadable."""
+    if (target.api_version, target.plural) not in _FREE_FORM:
+        return _parse(body)
+    with suppress(GarbledReply, orjson.JSONEncodeError):
+        orjson.dumps(parsed := _parse(body))  # It can write less depth than it can read.
+        return parsed
+    return _parse(cut_deep_values(body))
 
 
 def _target(path: str) -> _Target:

@@ -5,6 +5,7 @@ agent creates the copy on the cluster, and returns chosen fields of its status a
 own hub writes works of the same shape, but without `Terms` and without asking for feedback.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from pydantic import ValidationError
@@ -72,8 +73,13 @@ def copy_in(work: Manifest) -> Manifest | None:
 
 def terms_of(work: Manifest) -> Terms | None:
     """The work's terms, or None if our hub did not write it."""
+    return _parse_terms(annotations_of(work).get(TERMS, ""))
+
+
+@lru_cache(maxsize=256)
+def _parse_terms(text: str) -> Terms | None:
     try:
-        return Terms.model_validate_json(annotations_of(work).get(TERMS, ""))
+        return Terms.model_validate_json(text)
     except ValidationError:
         return None
 

@@ -5,13 +5,14 @@ from collections import defaultdict
 from controller.agent.managed.copy import CopyRecord, HubCopy, Sent
 from controller.agent.managed.rights import copy_has_cluster_admin
 from controller.apply.releases import releases_in
-from controller.errors import ClusterNotBound, WouldLoseClusterAdmin, first_few
+from controller.errors import ClusterNotBound, first_few
 from controller.hub import rule_choice
 from controller.hub.fleet import FEATURES, Fleet, is_offline
 from controller.hub.placement import Choice, choose, is_remote
 from controller.hub.planning import skips_validation
+from controller.hub.rights import refuse_loss_of_rights
 from controller.hub.rules import Rules
-from controller.hub.templates import Template, steps_down, template_of
+from controller.hub.templates import Template, template_of
 from controller.hub.variables import check_variables, for_cluster
 from controller.hub.work import Work, WorkReader
 from controller.kube import ocm
@@ -20,11 +21,11 @@ from controller.kube.works import WORK_SELECTORS, Terms
 from controller.migrate.cluster import ClusterReader
 from controller.migrate.model import Checked, CheckOptions, Findings, Level
 from controller.migrate.source import Resolve, check_source, pin_of
-from controller.objects import Key, SubscriptionObject, host_of, parse_key
+from controller.objects import Key, SubscriptionObject, parse_key
 from controller.runtime.references import channels_of, named_by_channel, named_by_subscription
 from controller.runtime.request import stable_fields
 from fetcher.errors import RenderFailed
-from fetcher.formats.objects import CLUSTER_ADMIN, OCM_GROUP, is_true
+from fetcher.formats.objects import CLUSTER_ADMIN, OCM_GROUP
 from fetcher.models import Cluster, ResolveRequest
 
 
@@ -186,13 +187,8 @@ class HubCheck:
 def _check_rights(
     found: Checked, subscription: SubscriptionObject, is_admin: bool, works: dict[str, Work]
 ) -> None:
+    refuse_loss_of_rights(subscription, is_admin, works.values())
     had_it = any(work.content.copy.is_admin for work in works.values())
-    asks = is_true(subscription.annotation(CLUSTER_ADMIN)) and not host_of(subscription.manifest)
-    if (had_it or asks) and not (is_admin or steps_down(subscription)):
-        raise WouldLoseClusterAdmin(
-            f"it has cluster-admin under OCM. Make {subscription.namespace} an --admin-namespace, "
-            f'or accept a tenant\'s rights with the annotation {CLUSTER_ADMIN}: "false"'
-        )
     if is_admin and works and not had_it:
         found.note(
             "GainsClusterAdmin",

@@ -18,6 +18,8 @@ class ChannelRules:
 
     admin_namespaces: frozenset[str]
     cross_namespace_channels: bool
+    guards_config_maps: bool = False
+    """The rule on Secrets holds for ConfigMaps too, since a hub lets clusters read them whole."""
 
 
 def channels_of(subscription: SubscriptionObject, rules: ChannelRules) -> Iterator[Key]:
@@ -36,10 +38,10 @@ def named_by_channel(channel: Manifest, rules: ChannelRules) -> Iterator[Referen
     for field, kind in (("secretRef", SECRET), ("configMapRef", CONFIG_MAP)):
         reference = (channel.get("spec") or {}).get(field) or {}
         namespace = reference.get("namespace") or home
-        if kind is SECRET and namespace != home and not trusted:
-            raise SecretNotAllowed(
-                f"Channel {home}/{name} names a Secret in {namespace}, which only a Channel in "
-                f"an --admin-namespace may do; put the Secret in {home}",
+        if (kind is SECRET or rules.guards_config_maps) and namespace != home and not trusted:
+            raise (SecretNotAllowed if kind is SECRET else ChannelNotAllowed)(
+                f"Channel {home}/{name} names a {kind.name} in {namespace}, which only a Channel "
+                f"in an --admin-namespace may do; put the {kind.name} in {home}",
             )
         yield kind, (namespace, reference.get("name") or "")
 

@@ -22,7 +22,7 @@ class Step(Enum):
     BROKEN = auto()
     """The same, and it failed in the rollout that this one replaces. So it goes first."""
     UNSENDABLE = auto()
-    """Its copy cannot be made. That is a failure once its turn has come."""
+    """Its work cannot be made, or has been refused. That is a failure once its turn has come."""
     UNDER_WAY = auto()
     FAILED = auto()
     DONE = auto()
@@ -58,7 +58,8 @@ def decide(strategy: Strategy, members: Sequence[Member], group_size: Amount) ->
     if _are_too_many(strategy, failed, stage_of):
         return Decision(halted_by=failed)
     if not (broken or due):
-        return Decision(has_succeeded=bool(queue) and not under_way)
+        is_proven = any(member.step is Step.DONE for member in queue)
+        return Decision(has_succeeded=is_proven and not under_way)
     for wanted in strategy.mandatory_groups:
         if not broken and not any(_names(wanted, member.group) for member in queue):
             raise InvalidRollout(

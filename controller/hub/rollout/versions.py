@@ -11,7 +11,8 @@ from functools import cached_property, lru_cache
 
 import msgspec
 
-from controller.hub.templates import COMMIT, TAG, Template
+from controller.hub.templates import BRANCH, COMMIT, TAG, Template
+from controller.kube.health.model import Fields
 from fetcher.formats.objects import OCM_GROUP
 
 STAGE = f"{OCM_GROUP}/rollout-version"
@@ -51,6 +52,10 @@ class Progress(msgspec.Struct, frozen=True, rename="camel"):
     started_at: int = 0
     ready_at: int | None = None
     """Since when the cluster has been ready, if the strategy has a `minSuccessTime`."""
+    has_passed: bool = False
+    """The cluster has been ready for long enough, so no soak time or deadline applies any more."""
+    group: tuple[str, int] = ("", 0)
+    """Its decision group, which is unknown once the Placement has dropped it."""
     succeeded: bool = False
     """The version's rollout has ended, within the failures that it may have."""
 
@@ -80,6 +85,17 @@ def pin(template: Template, source_type: str, revision: str) -> Template:
         wanted = (template.spec.get("packageFilter") or {}) | {"version": _exactly(revision)}
         return msgspec.structs.replace(template, spec=template.spec | {"packageFilter": wanted})
     return template
+
+
+def selects_alike(one: Template, other: Template) -> bool:
+    """Whether both take the same revision from the same Channels."""
+
+    def selection(template: Template) -> list[object]:
+        spec, version = template.spec, Fields(template.spec).at("packageFilter").text("version")
+        refs = [template.annotations.get(name, "") for name in (BRANCH, TAG, COMMIT)]
+        return [*refs, version, *map(spec.get, ("channel", "secondaryChannel", "name"))]
+
+    return selection(one) == selection(other)
 
 
 def latest(versions: Iterable[Version | None]) -> Version | None:

@@ -1,7 +1,10 @@
 """How the hub chooses clusters and writes their works. The clusters are simulated."""
 
+import json
+
 import pytest
 
+from controller.kube.kinds import SUBSCRIPTION
 from tests.controller.fleet import named
 from tests.controller.harness import HOSTING, Space, manifest, text
 from tests.controller.hub.steps import annotation, restarted, writes_until_now
@@ -106,6 +109,9 @@ def test_a_placement_in_doubt_withdraws_nothing(hub, repo):
         ({"placementRef": {"name": "x", "apiVersion": "v1"}}, "InvalidPlacement", "apiVersion"),
         (misspelled, "InvalidPlacement", "matchLabel"),
         ({"clusters": ["a"]}, "InvalidPlacement", "name: CLUSTER"),
+        ({"clusters": ""}, "InvalidPlacement", "got `str`"),
+        ({"clusters": {}}, "InvalidPlacement", "got `object`"),
+        ({"clusterSelector": False}, "InvalidPlacement", "got `bool`"),
         ({"cluster": [{"name": "a"}]}, "InvalidPlacement", "unknown field cluster"),
         ({"local": True, **named("a")}, "InvalidPlacement", "keep one"),
         (None, "InvalidPlacement", "spec.placement is missing"),
@@ -133,9 +139,8 @@ def test_an_offline_cluster_keeps_its_work_until_it_returns_or_is_deleted(hub, r
         ("c", "Offline"),
     ]
     restarted(hub, app)
-    assert app.works["b"] == works["b"]
     hub.remove("c")
-    app.placed_on("a", "b")
+    assert app.placed_on("a", "b")["b"] == works["b"]
     hub.taint("b", None)  # It is back, and the Placement does not take it again.
     app.placed_on("a")
 
@@ -371,10 +376,31 @@ def test_ocms_agent_is_judged_by_its_phase(hub, repo):
 def test_a_work_that_is_refused_is_told_and_retried(hub, repo):
     app = hub.admin()
     hub.state.create(manifest("ManagedCluster", "homeless", spec={"hubAcceptsClient": True}))
-    app.subscribe(repo, named("a", "homeless"))
+    app.subscribe(repo, named("a")).placed_on("a")
+    app.edit({"placement": named("homeless")})
     app.reaches("Stalled", 'homeless (ClusterError): namespaces "homeless" not found')
+    assert app.works.keys() == {"a"}  # It would otherwise run nowhere.
     hub.namespace("homeless")
-    app.placed_on("a", "homeless")
+    app.placed_on("homeless")
+
+
+@pytest.mark.parametrize("depth", [300, 1500])
+def test_values_that_nest_too_deeply_fail_only_their_subscription(hub, git, depth):
+    repo, deep = git.repository(chart()), hub.admin()
+    values = [{"packageName": "web", "packageOverrides": [{"path": "spec", "value": "DEEP"}]}]
+    channel, item = deep.objects(repo, spec={"placement": named("a"), "packageOverrides": values})
+    deep.create(channel)
+    body = json.dumps(item).replace('"DEEP"', '{"k\\"[":' * depth + "1" + "}" * depth)
+    url = hub.kube.url + SUBSCRIPTION.collection(deep.namespace)
+    assert hub.kube.http.post(url, body, headers={"Content-Type": "application/json"}).ok
+    try:
+        eventually(lambda: deep.events("LimitExceeded"))
+        hub.controller.restart()
+        hub.admin().subscribe(repo, named("a")).placed_on("a")
+        assert deep.works == {}
+    finally:  # The test's own parser could not read it.
+        hub.kube.http.delete(f"{url}/app")
+        eventually(lambda: hub.kube.http.get(f"{url}/app").status_code == 404)
 
 
 def test_nothing_is_written_at_rest_or_after_a_restart(hub, git):

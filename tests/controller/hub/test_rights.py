@@ -1,5 +1,7 @@
 """What the hub lets clusters and tenants do. The clusters are simulated."""
 
+import json
+
 import pytest
 
 from controller.kube import ocm, works
@@ -88,6 +90,10 @@ def test_only_an_admins_channel_may_name_a_secret_elsewhere(hub, repo):
     assert not may_read(hub, "a", vault.namespace, "secrets/login")
     assert works.terms_of(admin.placed_on("b")["b"]).admin_channels == (admin.key,)
     assert works.terms_of(before["a"]).admin_channels == ()
+    reference = {"name": "settings", "namespace": vault.namespace}
+    tenant.patch("Channel", "app", {"spec": {"secretRef": None, "configMapRef": reference}})
+    tenant.fails("ChannelNotAllowed", "names a ConfigMap in")
+    assert not may_read(hub, "a", vault.namespace, "configmaps/settings")
 
 
 def test_a_flag_keeps_channels_to_their_own_namespace(hub, repo, with_flags):
@@ -142,6 +148,10 @@ def test_a_work_outside_the_sets_is_left_as_it_is(hub, repo):
     app.edit(labels={"new": "label"})
     eventually(lambda: app.copies["a"]["metadata"].get("labels"))
     assert app.works["b"] == before
+    for value in ("true", "false"):  # Only a pause, and its end, still reach it.
+        app.edit(labels={"subscription-pause": value})
+        wanted = {"subscription-pause": value}
+        eventually(lambda wanted=wanted: app.copies["b"]["metadata"].get("labels") == wanted)
     app.unsubscribe()
     assert app.works == {}
 
@@ -168,3 +178,68 @@ def test_a_subscription_that_would_lose_cluster_admin_touches_no_work(hub, repo)
     assert "manifestworks" not in {write.resource for write in writes_until_now(hub, repo)}
     app.edit(annotations={ADMIN: "false"})
     eventually(lambda: annotation(app, "cluster-admin") == {"a": "false", "c": "false"})
+
+
+def edit_work(hub, work, copy=None, annotations=None):
+    """What a managed cluster may do to a work in its own namespace on the hub."""
+    workload, metadata = work["spec"]["workload"], work["metadata"]
+    workload["manifests"][1] = copy or workload["manifests"][1]
+    patch = {"metadata": {"annotations": annotations or {}}, "spec": {"workload": workload}}
+    Space(hub.kube, metadata["namespace"]).patch("ManifestWork", metadata["name"], patch)
+
+
+def test_a_cluster_gains_no_secret_by_editing_its_work(hub, repo):
+    own, victim = hub.tenant().subscribe(repo, named("a")), hub.admin()
+    victim.subscribe(repo, victim.decide(["b"]), credentials={"user": "u"}).placed_on("b")
+    work, copy = own.placed_on("a")["a"], victim.copies["b"]
+    signed = victim.works["b"]["metadata"]["annotations"]
+    hub.taint("a")  # So the victim keeps the work that it takes for one of its own.
+    edit_work(hub, work, copy, signed)
+    victim.propagated("Kept on a")
+    eventually(lambda: may_read(hub, "b", victim.namespace, "secrets/login"))
+    [binding] = victim.list("RoleBinding").values()
+    assert [subject["name"] for subject in binding["subjects"]] == [ocm.agent_group("b")]
+
+
+def test_a_cluster_cannot_stop_the_others_by_editing_its_work(hub, repo):
+    app = hub.tenant().subscribe(repo, named("a", "b"), at={"rollout": "type: All"})
+    app.placed_on("a", "b")
+    for number, change in enumerate(["admin", "spec", "progress"]):
+        with hub.controller.killed():
+            work, copy = app.works["a"], app.copies["a"]
+            copy["metadata"]["annotations"] |= {ADMIN: "true"} if change == "admin" else {}
+            copy["spec"] |= {"packageOverrides": 5} if change == "spec" else {}
+            deep = {f"{OCM}/rollout-progress": '{"x":' + "[" * 50_000}
+            edit_work(hub, work, copy, deep if change == "progress" else None)
+            app.edit(labels=(labels := {"edit": str(number)}))
+        eventually(
+            lambda x=labels: [c["metadata"].get("labels") for c in app.copies.values()] == [x] * 2
+        )
+    assert annotation(app, "cluster-admin") == {"a": "", "b": None}
+
+
+def test_a_cluster_cannot_choose_the_version_that_others_get(hub, repo):
+    app = hub.admin().subscribe(repo, named("a"), at={"rollout": "type: All"})
+    work = app.placed_on("a")["a"]
+    stage = json.loads(work["metadata"]["annotations"][f"{OCM}/rollout-version"])
+    stage["version"]["template"]["spec"]["channel"] = "their/channel"
+    forged = {"version": stage | {"fallback": stage["version"] | {"order": 99}}}
+    forged["progress"] = {"succeeded": True}
+    with hub.controller.killed():
+        edit_work(hub, work, None, {f"{OCM}/rollout-{k}": json.dumps(v) for k, v in forged.items()})
+        strategy = "{type: Progressive, progressive: {maxConcurrency: 1}}"
+        app.edit({"placement": named("a", "b")}, annotations={f"{OCM}/rollout": strategy})
+    app.propagated("of 2 clusters")
+    assert {name: copy["spec"]["channel"] for name, copy in app.copies.items()} == {"a": app.key}
+
+
+def test_a_lost_key_is_replaced_and_the_copies_stay(hub, repo):
+    app = hub.admin().subscribe(repo, named("a"))
+    before, copies = app.placed_on("a")["a"], app.copies
+    with hub.controller.killed():
+        hub.state.delete("Secret", "channel-fetcher-hub-key")
+    eventually(
+        lambda: app.works["a"]["metadata"]["annotations"] != before["metadata"]["annotations"]
+    )
+    assert (app.works["a"]["metadata"]["generation"], app.copies) == (1, copies)
+    assert may_read(hub, "a", app.namespace, "channels/app")

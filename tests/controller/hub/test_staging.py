@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.controller.fleet import named
+from tests.controller.harness import Space, manifest
 from tests.controller.hub.steps import annotation, push, restarted, writes_until_now
 from tests.servers.bucket import BucketServer
 from tests.servers.charts import ChartServer
@@ -193,6 +194,81 @@ def test_a_cluster_that_runs_out_of_time_has_failed(hub, repo):
     expect(app, repo.head(), "ab", "halted by b")
 
 
+def test_a_cluster_that_has_passed_is_not_timed_again(hub, repo):
+    strategy = progressive(maxConcurrency=1, progressDeadline="1s", maxFailures=0)
+    app = hub.admin().subscribe(repo, named("a", "b"), at=strategy)
+    app.answer("a")
+    expect(app, repo.head(), "ab", "halted by b (")
+    app.answer("a", ready=False)
+    eventually(lambda: len(app.status["clusters"]) == 2)
+    assert [found["health"] for found in app.status["clusters"]] == ["Failed", "Progressing"]
+
+
+def test_a_failed_cluster_that_goes_offline_still_halts_the_rollout(hub, repo):
+    app = hub.admin()
+    app.subscribe(repo, app.decide([*"abc"]), at=progressive(maxConcurrency=1))
+    app.answer("a", error="no")
+    app.reaches("Stalled")
+    hub.taint("a")
+    app.decide([*"bc"])
+    app.propagated("Kept on a")
+    expect(app, repo.head(), "a", "halted by a")
+    hub.remove("a")
+    eventually(lambda: at(app, repo.head()) == "b")
+
+
+def test_deleting_a_failed_clusters_work_starts_no_other(hub, repo):
+    app = hub.admin().subscribe(repo, at=progressive(maxConcurrency=1))
+    app.answer("a", error="no")
+    space, name = Space(hub.kube, "a"), app.works["a"]["metadata"]["name"]
+    space.patch("ManifestWork", name, {"metadata": {"finalizers": ["example.test/agent"]}})
+    space.delete("ManifestWork", name)
+    expect(app, repo.head(), "a", "still being deleted")
+
+
+def test_an_offline_cluster_does_not_soak(hub, repo):
+    strategy = progressive(maxConcurrency=1, minSuccessTime="1h")
+    app = hub.admin().subscribe(repo, named("a", "b"), at=strategy)
+    app.answer("a")
+    app.propagated("Ready on 1 of 2")
+    hub.taint("a")
+    shorter = progressive(maxConcurrency=1, minSuccessTime="1ms", progressDeadline="2s")
+    app.propagated("a (Offline)")
+    app.edit(annotations={f"{OCM}/rollout": shorter["rollout"]})
+    expect(app, repo.head(), "a", "went offline before its minSuccessTime")
+
+
+def test_a_work_that_is_refused_counts_as_a_failure(hub, repo):
+    hub.state.create(manifest("ManagedCluster", "0-homeless", spec={"hubAcceptsClient": False}))
+    strict = hub.admin().subscribe(repo, at=progressive(maxConcurrency=1))
+    lenient = hub.admin().subscribe(repo, at=progressive(maxConcurrency=1, maxFailures=1))
+    strict.reaches("Stalled", "halted by 0-homeless (ClusterError)")
+    assert strict.works == {}
+    lenient.placed_on("a")
+    hub.namespace("0-homeless")
+    strict.placed_on("0-homeless")
+
+
+def test_a_version_that_no_cluster_ran_has_not_succeeded(hub, repo):
+    first = repo.head()
+    app = rolled_out(hub.admin(), repo, named("a"), **progressive(maxFailures="10%"))
+    second = push(app, repo, {"app/a.yaml": cm("a", "2")})
+    expect(app, second, "a", "a (Progressing)")
+    app.answer("a", error="no")
+    status = app.reaches("Stalled")
+    assert (status["revision"], status["pendingRevision"]) == (first, second)
+
+
+def test_a_strategy_that_comes_with_an_edit_pins_the_clusters_that_wait(hub, repo):
+    first, app = repo.head(), hub.admin().subscribe(repo, named("a", "b"), at={"git-path": "other"})
+    app.placed_on("a", "b")
+    app.edit(annotations={f"{OCM}/{k}": v for k, v in progressive(maxConcurrency=1).items()})
+    expect(app, first, "ab", "")
+    assert annotation(app, "git-path") == {"a": "app", "b": "other"}
+    expect(app, push(app, repo, {"app/a.yaml": cm("a", "2")}), "a", "")
+    assert at(app, first) == "b"
+
+
 def test_ocms_agent_or_crd_fails_a_rollout_by_name(hub, repo):
     app = hub.admin().subscribe(repo, at=progressive(maxConcurrency=1))
     app.answer("a", conditions=None, hubFingerprint=None)
@@ -366,6 +442,7 @@ def test_a_variable_cannot_choose_what_a_cluster_reads_or_may_do(hub, repo):
         ({}, {"cluster-admin": name}, "rights"),
         ({"name": name}, {}, "variables are replaced in"),
         ({}, {"git-path": "${cluster.label.env}"}, "is not ${cluster.name}"),
+        ({}, {"git-path": "${cluster." + " " * 200_000 + "x}"}, "is not ${cluster.name}"),
         ({}, {"git-path": "${cluster.name"}, "is not ${cluster.name}"),
     ]:
         app = hub.admin().subscribe(repo, spec=spec, at=at | VARIABLES)
