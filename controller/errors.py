@@ -139,6 +139,12 @@ class WouldLoseClusterAdmin(ReconcileError):
     reason = "WouldLoseClusterAdmin"
 
 
+class WouldMoveObjects(ReconcileError):
+    """A tenant's Subscription would gain clusterAdmin, with which some of its objects go."""
+
+    reason = "WouldMoveObjects"
+
+
 class InvalidPlacement(ReconcileError):
     """`spec.placement`, or the Placement or PlacementRule that it names, makes no sense."""
 

@@ -76,6 +76,10 @@ class OwnedInformer(Informer, Generic[R]):
         await super().load()
 
     def _trimmed(self, item: Manifest) -> Manifest:
+        # The reply to a write comes once more, through the watch.
+        known = self.objects.get(key_of(item))
+        if known and known["metadata"]["resourceVersion"] == item["metadata"]["resourceVersion"]:
+            return known
         wanted = ("namespace", "name", "uid", "resourceVersion")
         metadata = {name: item["metadata"].get(name, "") for name in wanted}
         return {"metadata": metadata, "record": self._read(item)}

@@ -24,7 +24,7 @@ from controller.hub.fleet import is_the_hub
 from controller.hub.outcome import Outcome
 from controller.hub.placement import Choice, choose, is_remote
 from controller.hub.planning import Planning, skips_validation
-from controller.hub.rights import refuse_loss_of_rights
+from controller.hub.rights import has_cluster_admin, refuse_loss_of_rights
 from controller.hub.status import HubStatus
 from controller.hub.templates import Template
 from controller.hub.work import Content
@@ -108,7 +108,7 @@ class Passes:
             await set_finalizer(context.runtime.api, subscription, True, HUB_FINALIZER)
         self._require_current_works()
         try:
-            is_admin = subscription.namespace in context.options.admin_namespaces
+            is_admin = has_cluster_admin(subscription, context.options)
             refuse_loss_of_rights(subscription, is_admin, works.values())
             await self._send_controls(subscription)
             is_remote(subscription)

@@ -8,6 +8,7 @@ from controller.errors import LabelMissing
 from controller.hub.context import HubContext
 from controller.hub.copies import Copies, Plan, plan_at_once
 from controller.hub.placement import Choice
+from controller.hub.rights import gains_rights_unasked, has_cluster_admin
 from controller.hub.rollout.planner import Planner
 from controller.hub.rollout.strategy import read_strategy
 from controller.hub.rollout.versions import PINNED_TYPES, Version, latest
@@ -48,7 +49,7 @@ class Planning:
 
         `works` is called after each wait, so that the plan rests on the latest feedback.
         """
-        is_admin = subscription.namespace in self._options.admin_namespaces
+        is_admin = has_cluster_admin(subscription, self._options)
         check_variables(subscription, template_of(subscription, is_admin, {}))
         base = await self.requests.build(subscription, is_admin)
         template = template_of(subscription, is_admin, _git_filter(subscription, base))
@@ -60,6 +61,8 @@ class Planning:
             _refuse_namespace_channels(base)
             return plan_at_once(template, choice, works(), copies)
         head = self.head = await self.source.head(base, variants, bool(strategy), is_patient)
+        if gains_rights_unasked(subscription, is_admin, works().values()):
+            await self.source.refuse_moves(base, variants)
         if not strategy:
             return plan_at_once(template, choice, works(), copies)
         version = await self._newest_version(template, head, base, variants, works())

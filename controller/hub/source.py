@@ -16,6 +16,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from controller.apply.hooks import refuse_unsupported
+from controller.hub import rights
 from controller.hub.options import HubOptions
 from controller.hub.rollout.versions import pin
 from controller.hub.templates import Template
@@ -25,7 +26,7 @@ from controller.runtime.pacing import Pacing
 from controller.runtime.service import Answer, ServiceClient
 from controller.runtime.waiting import first_of
 from fetcher.errors import ContentError, FetcherError, Overloaded, ServiceUnreachable
-from fetcher.models import Cluster, Manifest, ResolveRequest, Result
+from fetcher.models import Cluster, Manifest, ResolveRequest, ResolveResponse, Result
 
 # A cluster's own path or values may be missing, which must not hold up the other clusters.
 _VARIANTS_TRIED = 5
@@ -112,6 +113,15 @@ class SourceWatch:
             if before != after or after is None:
                 return True
         return False
+
+    async def refuse_moves(self, base: ResolveRequest, variants: Sequence[Variant]) -> None:
+        """Raise WouldMoveObjects if clusterAdmin would move an object of a tenant's copy."""
+
+        async def resolve(request: ResolveRequest) -> ResolveResponse:
+            return (await ServiceClient(self._context).resolve(request)).response
+
+        for variant in variants[:_VARIANTS_TRIED]:
+            await rights.refuse_moves(resolve, _request(base, variant))
 
     async def _inputs_at(self, base: ResolveRequest, variant: Variant, commit: str) -> str | None:
         if (key := (commit, variant.template.digest, variant.cluster)) not in self._inputs:

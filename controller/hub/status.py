@@ -24,6 +24,7 @@ from controller.runtime.context import ControllerContext
 from controller.runtime.events import EventRecorder, timestamp
 from controller.runtime.metrics import SubscriptionGauges
 from controller.runtime.status_schema import StatusSchema
+from controller.runtime.waiting import Interrupted
 from fetcher.models import Manifest
 
 PROPAGATION_FAILED = "PropagationFailed"
@@ -92,6 +93,8 @@ class HubStatus:
             version = self._stored.manifest["metadata"]["resourceVersion"]
             with ignoring(409):
                 await self._write(dict.fromkeys(_FIELDS.split()), resourceVersion=version)
+                return
+            raise Interrupted
 
     async def _publish(
         self,

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from functools import partial
 
 from controller.agent.managed.copy import claims_hub, join
 from controller.hub.fleet import is_the_hub
@@ -33,7 +34,9 @@ async def check(options: CheckOptions, api: Api, hub_api: Api | None, resolve: R
         hub = cluster
     # A Subscription's rights may come from one in another namespace.
     listed = await cluster.listed(SUBSCRIPTION, options.namespace)
-    everyone = [join(manifest, None) for manifest in await _all_or(cluster, listed)]
+    # Without a hub, the reconciler applies whatever is local, even if it also names clusters.
+    view = partial(join, record=None) if is_hub or hub else SubscriptionObject
+    everyone: list[SubscriptionObject] = list(map(view, await _all_or(cluster, listed)))
     chosen = [found for found in everyone if options.namespace in ("", found.namespace)]
     on_cluster = ClusterCheck(options, cluster, Origins(options, cluster, everyone, hub), resolve)
     on_hub, limit = HubCheck(options, cluster, resolve), asyncio.Semaphore(_AT_ONCE)
@@ -75,6 +78,7 @@ async def _check_removal(
 ) -> None:
     with report.catching(Level.REMOVAL):
         await old_operator.check_helm_releases(report, cluster, options.namespace)
+    with report.catching(Level.REMOVAL):
         await old_operator.check_crds(report, cluster)
     with report.catching(Level.REMOVAL):
         if is_hub:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from controller.agent.managed.copy import join
 from controller.apply.helm_records import is_as_recorded, read_record
 from controller.apply.legacy import Chart, LegacyReader
 from controller.apply.releases import releases_in
@@ -35,6 +36,12 @@ class ClusterCheck:
 
     async def _check(self, found: Checked, live: SubscriptionObject, origin: Origin) -> None:
         legacy = origin.legacy
+        if join(live.manifest, None).is_local != live.is_local:
+            found.block(
+                "LocalAndRemote",
+                "spec.placement has `local: true` and names clusters too. OCM applies it nowhere, "
+                "and the reconciler would apply it here; keep one of the two",
+            )
         legacy.refuse_loss_of_rights()
         if legacy and origin.owner.cluster_admin and not is_true(live.annotation(CLUSTER_ADMIN)):
             found.note(
@@ -53,11 +60,20 @@ class ClusterCheck:
         if not origin.owner.cluster_admin:
             await self._check_rights(origin, result, found)
         charts = legacy.generated(result, is_degraded=False)
-        for chart in (chart for chart in charts if chart.release in releases_in(result)):
-            if not (
-                (record := records[chart.release]) and is_as_recorded(result, chart.release, record)
-            ):
-                _report_upgrade(found, origin.owner.subscription, chart, answer)
+        running = [chart for chart in charts if chart.release in releases_in(result)]
+        changed = [
+            chart
+            for chart in running
+            if not ((r := records[chart.release]) and is_as_recorded(result, chart.release, r))
+        ]
+        for chart in changed:
+            _report_upgrade(found, origin.owner.subscription, chart, answer)
+        if changed and (others := [chart.release for chart in running if chart not in changed]):
+            found.note(
+                "ChartUpgraded",
+                f"a Subscription's charts share one revision, so {_names(others)} would be "
+                "upgraded too, with their upgrade hooks",
+            )
         if legacy or origin.inventory.from_ocm:
             await self._check_changes(found, origin, charts, result)
 

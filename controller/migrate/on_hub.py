@@ -6,11 +6,10 @@ from controller.agent.managed.copy import CopyRecord, HubCopy, Sent
 from controller.agent.managed.rights import copy_has_cluster_admin
 from controller.apply.releases import releases_in
 from controller.errors import ClusterNotBound, first_few
-from controller.hub import rule_choice
+from controller.hub import rights, rule_choice
 from controller.hub.fleet import FEATURES, Fleet, is_offline
 from controller.hub.placement import Choice, choose, is_remote
 from controller.hub.planning import skips_validation
-from controller.hub.rights import refuse_loss_of_rights
 from controller.hub.rules import Rules
 from controller.hub.templates import Template, template_of
 from controller.hub.variables import check_variables, for_cluster
@@ -82,7 +81,7 @@ class HubCheck:
     async def check(self, subscription: SubscriptionObject) -> Checked:
         found = Checked(namespace=subscription.namespace, name=subscription.name, role="hub")
         works, choice = self._works.get(str(subscription), {}), Choice({})
-        is_admin = subscription.namespace in self._options.hub.admin_namespaces
+        is_admin = rights.has_cluster_admin(subscription, self._options.hub)
         template = template_of(subscription, is_admin, {})
         with found.catching():
             _check_rights(found, subscription, is_admin, works)
@@ -176,6 +175,9 @@ class HubCheck:
                 await self._resolve(request.model_copy(update={"inputs_only": True}))
                 found.note("NotRendered", "it does not render on the hub; check it on its clusters")
                 return
+            works = self._works.get(str(subscription), {}).values()
+            if rights.gains_rights_unasked(subscription, template.is_admin, works):
+                await rights.refuse_moves(self._resolve, request)
             if answer.source.type == "git" and releases_in(result) and pin_of(subscription):
                 found.note(
                     "ChartMovesBack",
@@ -187,7 +189,7 @@ class HubCheck:
 def _check_rights(
     found: Checked, subscription: SubscriptionObject, is_admin: bool, works: dict[str, Work]
 ) -> None:
-    refuse_loss_of_rights(subscription, is_admin, works.values())
+    rights.refuse_loss_of_rights(subscription, is_admin, works.values())
     had_it = any(work.content.copy.is_admin for work in works.values())
     if is_admin and works and not had_it:
         found.note(

@@ -40,3 +40,9 @@ def writes_until_now(hub, repository):
     late = hub.admin().subscribe(repository, named("nowhere"))
     eventually(lambda: late.list("SubscriptionReport"))
     return [write for write in hub.writes() if write.namespace != late.namespace]
+
+
+def deployed(app):
+    """The number of clusters that its report counts as deployed. A pass writes that last."""
+    report = app.get("SubscriptionReport", app.name)
+    return report and int(report["summary"]["deployed"])

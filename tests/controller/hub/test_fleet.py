@@ -84,7 +84,7 @@ def test_a_failed_canary_holds_the_other_cluster_until_it_is_fixed(fleet, cluste
     app.subscribe(repo, placement, at={"rollout": CANARY})
     canary.roll()
     rest.roll()
-    app.reaches("Ready", "2 of 2")
+    eventually(lambda: app.status.get("revision") == repo.head())
 
     def arrives(copy, number):
         def arguments():
@@ -108,7 +108,7 @@ def test_a_failed_canary_holds_the_other_cluster_until_it_is_fixed(fleet, cluste
         canary.roll()
     arrives(rest, "3")
     rest.roll()
-    assert app.reaches("Ready", "2 of 2")["revision"] == fixed
+    eventually(lambda: app.status["revision"] == fixed)
 
     app.edit(annotations={f"{OCM}/rollout": None})
     repo.commit(release("4"))

@@ -7,7 +7,7 @@ import pytest
 from controller.kube.kinds import SUBSCRIPTION
 from tests.controller.fleet import named
 from tests.controller.harness import HOSTING, Space, manifest, text
-from tests.controller.hub.steps import annotation, restarted, writes_until_now
+from tests.controller.hub.steps import annotation, deployed, restarted, writes_until_now
 from tests.support.objects import OCM, chart, cm, config_map
 from tests.support.programs import eventually, free_port
 
@@ -410,9 +410,7 @@ def test_nothing_is_written_at_rest_or_after_a_restart(hub, git):
         for cluster in "abc":
             app.answer(cluster)
         app.reaches("Ready")
-        eventually(
-            lambda app=app: app.get("SubscriptionReport", "app")["summary"]["deployed"] == "3"
-        )
+        eventually(lambda app=app: "pendingRevision" not in app.status and deployed(app) == 3)
     failed = hub.admin().subscribe(repo, {"placementRef": {"name": "missing"}})
     eventually(lambda: failed.events("PlacementNotFound") and failed.list("SubscriptionReport"))
     eventually(lambda: all(app.events("Propagated") for app in apps))

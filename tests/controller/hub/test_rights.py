@@ -98,6 +98,7 @@ def test_only_an_admins_channel_may_name_a_secret_elsewhere(hub, repo):
 
 def test_a_flag_keeps_channels_to_their_own_namespace(hub, repo, with_flags):
     owner, guest = hub.admin().subscribe(repo, named("a")), hub.tenant().subscribe(repo, named("b"))
+    guest.placed_on("b")
     guest.edit({"channel": owner.key})
     eventually(lambda: may_read(hub, "b", owner.namespace, "channels/app"))
     eventually(lambda: guest.copies["b"]["spec"]["channel"] == owner.key)
@@ -243,3 +244,18 @@ def test_a_lost_key_is_replaced_and_the_copies_stay(hub, repo):
     )
     assert (app.works["a"]["metadata"]["generation"], app.copies) == (1, copies)
     assert may_read(hub, "a", app.namespace, "channels/app")
+
+
+def test_gaining_cluster_admin_moves_no_object_unasked(hub, git):
+    repo = git.repository({"a/a.yaml": cm("a", namespace="elsewhere"), "b/b.yaml": cm("b")})
+    moving, staying = hub.admin(), hub.admin()
+    with hub.controller.killed():
+        for app, path in [(moving, "a"), (staying, "b")]:
+            app.subscribe(repo, named("a"), at={"git-path": path}).send("a")
+        before = moving.works
+    moving.fails("WouldMoveObjects", f"ConfigMap {moving.namespace}/a")
+    assert moving.works == before
+    eventually(lambda: annotation(staying, "cluster-admin") == {"a": "true"})
+    for answer in ("false", "true"):
+        moving.edit(annotations={ADMIN: answer})
+        eventually(lambda answer=answer: annotation(moving, "cluster-admin") == {"a": answer})

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.controller.fleet import crds, named
-from tests.controller.hub.steps import restarted, writes_until_now
+from tests.controller.hub.steps import deployed, restarted, writes_until_now
 from tests.support.objects import cm
 from tests.support.programs import ROOT, eventually
 from tests.support.status_port import StatusPort
@@ -59,7 +59,7 @@ def test_without_conditions_the_message_and_the_metrics_tell(fleet, git):
     assert port.values("subscription_stalled", subscription_namespace=app.namespace) == [1]
     app.answer("a")
     assert app.propagated("Ready on 1 of 1")["message"] == "Ready on 1 of 1 clusters"
-    eventually(lambda: app.get("SubscriptionReport", "app")["summary"]["deployed"] == "1")
+    eventually(lambda: deployed(app) == 1)
     hub.writes()
     restarted(hub, app)
     assert writes_until_now(hub, repo) == []

@@ -6,7 +6,7 @@ import pytest
 
 from tests.controller.fleet import named
 from tests.controller.harness import Space, manifest
-from tests.controller.hub.steps import annotation, push, restarted, writes_until_now
+from tests.controller.hub.steps import annotation, deployed, push, restarted, writes_until_now
 from tests.servers.bucket import BucketServer
 from tests.servers.charts import ChartServer
 from tests.servers.git import GitServer
@@ -102,7 +102,7 @@ def test_a_kill_in_mid_rollout_loses_nothing(hub, repo):
     expect(app, second, "a", "a (Progressing)")
     app.answer("a")
     expect(app, second, "ab", "b (Progressing)")
-    eventually(lambda: app.get("SubscriptionReport", "app")["summary"]["deployed"] == "1")
+    eventually(lambda: deployed(app) == 1)
     hub.writes()
     restarted(hub, app)
     assert writes_until_now(hub, repo) == []
@@ -178,6 +178,8 @@ def test_a_cluster_soaks_before_the_next_one_starts(hub, repo):
     app = hub.admin().subscribe(repo, named("a", "b"), at=strategy)
     app.answer("a")
     expect(app, repo.head(), "a", "has yet to reach b")
+    progress = f"{OCM}/rollout-progress"
+    eventually(lambda: json.loads(app.works["a"]["metadata"]["annotations"][progress])["readyAt"])
     hub.writes()
     restarted(hub, app)
     assert "manifestworks" not in {write.resource for write in writes_until_now(hub, repo)}
@@ -336,6 +338,7 @@ def test_a_lagging_secondary_channel_rolls_nothing_back(hub, start):
     spec = {"secondaryChannel": "mirror"}
     finish(app.subscribe(primary, named("a"), spec=spec, at=progressive()))
     app.patch("Channel", "app", {"spec": {"pathname": f"http://127.0.0.1:{free_port()}/x.git"}})
+    eventually(lambda: "x.git" in app.requests[-1]["channels"][0]["spec"]["pathname"])
     app.edit(labels={"an": "edit"})
     app.fails("SourceUnreachable", "once the primary Channel answers")
     app.edit(labels={"an": None})

@@ -118,6 +118,9 @@ def test_a_hub(fleet, git, check):
     placed(team.beside("same"))
     placed(team.beside("loses"), "blocker WouldLoseClusterAdmin", sent={CLUSTER_ADMIN: "true"})
     admin = placed(hub.admin(), "note GainsClusterAdmin")
+    elsewhere = git.repository({"a.yaml": cm("a", namespace="elsewhere")}, "elsewhere")
+    findings = "note GainsClusterAdmin", "blocker WouldMoveObjects"
+    placed(admin.beside("moved"), *findings, source=elsewhere)
     placed(hub.tenant(bound=False), "blocker ClusterNotBound")
     placed(hub.tenant(namespace="openshift-x"), "blocker NamespaceNotAllowed")
     missing = {"placementRef": {"kind": "Placement", "name": "gone"}}
@@ -198,6 +201,8 @@ def test_a_cluster(fleet, git, check, run, readers, tmp_path):
         return old
 
     deployed(east.tenant())
+    both = {"placement": {"local": True, **named("east")}}
+    deployed(east.tenant(), "blocker LocalAndRemote", spec=both)
     deployed(east.tenant(rights=False), "blocker Forbidden")
     deployed(east.tenant(), "blocker WouldLoseClusterAdmin", at={"cluster-admin": "true"})
     kept = config("kept", annotations={f"{OCM}/do-not-delete": "true"})
