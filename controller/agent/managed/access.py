@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from controller.agent.managed.mirror import Mirror
 from controller.apply.ownership import Owner
-from controller.errors import SecretNotAllowed
+from controller.errors import ChannelNotAllowed, SecretNotAllowed
 from controller.kube.kinds import CHANNEL, is_name
 from controller.kube.works import Terms
 from controller.objects import Key, key_of
@@ -38,11 +38,13 @@ class HubAccess:
         namespace, name = key_of(channel)
         is_trusted = f"{namespace}/{name}" in self.terms.admin_channels
         trusted = frozenset([namespace] if is_trusted else [])
-        rules = ChannelRules(admin_namespaces=trusted, cross_namespace_channels=True)
+        rules = ChannelRules(
+            admin_namespaces=trusted, cross_namespace_channels=True, guards_config_maps=True
+        )
         try:
             yield from named_by_channel(channel, rules)
-        except SecretNotAllowed as error:
-            raise SecretNotAllowed(f"on the hub, {error.message}") from None
+        except (ChannelNotAllowed, SecretNotAllowed) as error:
+            raise type(error)(f"on the hub, {error.message}") from None
 
     async def read(self, references: list[Reference]) -> list[Manifest]:
         wanted = [(kind, key) for kind, key in dict.fromkeys(references) if all(map(is_name, key))]

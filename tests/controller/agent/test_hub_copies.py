@@ -371,12 +371,14 @@ def test_which_channel_may_name_a_secret_elsewhere(fleet, east, app, start):
     grant(app, channels=["other"])
     send(other, terms=None)
     other.on(east).expect("SecretNotAllowed")
-    other.edit({"channel": channels.key, "name": None})
-    repo.commit({"a.yaml": None, "b.yaml": cm("b")})
-    withdraw(app)
-    eventually(lambda: copy.get("Subscription", "app") is None)
-    send(other, terms=None)
-    other.on(east).expect()
+    other.patch("Channel", "other", {"spec": {"secretRef": None, "configMapRef": reference}})
+    send(other)
+    other.on(east).expect("ChannelNotAllowed", "on the hub")
+
+    third = fleet.hub.tenant(bound=False).subscribe(repo)
+    third.edit({"channel": channels.key})
+    send(third, terms=None)  # Under OCM's hub they do.
+    third.on(east).expect()
 
 
 def test_cluster_admin_is_never_lost_by_accident(east, app, git):
