@@ -15,11 +15,11 @@ from controller.hub.owned import OwnedInformer
 from controller.hub.work import work_label
 from controller.kube.api import Api, ignoring
 from controller.kube.kinds import SUBSCRIPTION
-from controller.kube.ocm import REPORT
+from controller.kube.ocm import REPORT, blank_cluster_report
 from controller.objects import SubscriptionObject, key_of, labels_of
 from controller.runtime.events import best_effort
 from controller.runtime.waiting import retry_on_conflict
-from fetcher.formats.objects import HOSTING_SUBSCRIPTION, OCM_GROUP, json_digest
+from fetcher.formats.objects import HOSTING_SUBSCRIPTION, json_digest
 from fetcher.models import Manifest
 
 _NOT_PROPAGATED = "propagationFailed"
@@ -95,7 +95,7 @@ class Reports:
 
     async def _mark(self, cluster: str, name: str, has_failed: bool) -> None:
         stored = await self._api.find(path := REPORT.path(cluster, cluster))
-        report = stored or _cluster_report(cluster)
+        report = stored or blank_cluster_report(cluster)
         results = [
             result
             for result in report.get("results") or []
@@ -135,14 +135,4 @@ def _application_report(
         "reportType": "Application",
         "results": results,
         "summary": {name: str(number) for name, number in summary.items()},
-    }
-
-
-def _cluster_report(cluster: str) -> Manifest:
-    return {
-        "apiVersion": REPORT.api_version,
-        "kind": REPORT.name,
-        "metadata": {"name": cluster, "labels": {f"{OCM_GROUP}/cluster": "true"}},
-        "reportType": "Cluster",
-        "summary": dict.fromkeys(("clusters", "inProgress", *_RESULTS), "n/a"),
     }

@@ -4,6 +4,7 @@ import re
 
 from controller.kube.kinds import Kind
 from fetcher.formats.objects import OCM_GROUP
+from fetcher.models import Manifest
 
 CLUSTER_GROUP = "cluster.open-cluster-management.io"
 ADD_ON = "application-manager"
@@ -24,6 +25,18 @@ WORK = Kind("work.open-cluster-management.io/v1", "ManifestWork", "manifestworks
 def agent_group(cluster: str) -> str:
     """The group in which a cluster's agent is when it logs in to the hub."""
     return f"system:open-cluster-management:cluster:{cluster}:addon:{ADD_ON}"
+
+
+def blank_cluster_report(cluster: str) -> Manifest:
+    """A cluster's SubscriptionReport with no results. Only an application's has counts."""
+    counts = "clusters", "deployed", "failed", "inProgress", "propagationFailed"
+    return {
+        "apiVersion": REPORT.api_version,
+        "kind": REPORT.name,
+        "metadata": {"name": cluster, "labels": {f"{OCM_GROUP}/cluster": "true"}},
+        "reportType": "Cluster",
+        "summary": dict.fromkeys(counts, "n/a"),
+    }
 
 
 def label_value(text: str) -> str:

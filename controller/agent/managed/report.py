@@ -16,18 +16,17 @@ from controller.agent.managed.connection import unreachable
 from controller.agent.managed.copy import HubCopy
 from controller.errors import ClusterUnreachable
 from controller.kube.api import Api, ApiError
-from controller.kube.ocm import REPORT
+from controller.kube.health.model import Fields
+from controller.kube.health.subscription import SUSPENSIONS, readiness_in
+from controller.kube.ocm import REPORT, blank_cluster_report
 from controller.objects import host_of
 from controller.runtime.waiting import retry_on_conflict
-from fetcher.formats.objects import OCM_GROUP
-from fetcher.models import Manifest
 
 log = structlog.get_logger()
 
 _GATHER_SECONDS = 2
 _RECHECK_SECONDS = 600
 _MAX_RETRY_SECONDS = 300
-_COUNTS = "clusters", "deployed", "failed", "inProgress", "propagationFailed"
 _HELD = "DependencyNotReady", "DependencyNotFound"
 
 Results = dict[str, str | None]
@@ -89,21 +88,13 @@ class ClusterReport:
         if stored:
             await self._hub.update(path, stored | {"results": list(wanted.values())})
         else:
-            report = self._blank() | {"results": list(wanted.values())}
+            report = blank_cluster_report(self._cluster) | {"results": list(wanted.values())}
             await self._hub.create(REPORT.collection(self._cluster), report)
-
-    def _blank(self) -> Manifest:
-        return {
-            "apiVersion": REPORT.api_version,
-            "kind": REPORT.name,
-            "metadata": {"name": self._cluster, "labels": {f"{OCM_GROUP}/cluster": "true"}},
-            "reportType": "Cluster",
-            "summary": dict.fromkeys(_COUNTS, "n/a"),
-        }
 
 
 def _result(copy: HubCopy) -> str | None:
     status = copy.manifest.get("status") or {}
-    if status.get("reason") in _HELD:
+    is_suspended = status.get("reason") in SUSPENSIONS and not readiness_in(Fields(status)).is_ready
+    if is_suspended or status.get("reason") in _HELD:
         return None
     return {"Subscribed": "deployed", "Failed": "failed"}.get(status.get("phase", ""))

@@ -19,7 +19,8 @@ def copy_has_cluster_admin(options: AgentOptions, copy: HubCopy) -> bool:
         raise NotFromHub(
             "no work on the hub carries this Subscription any longer, so its objects are left as "
             "they are. Delete it to uninstall them, or remove its annotation "
-            f"{HOSTING_SUBSCRIPTION} to make it this cluster's own"
+            f"{HOSTING_SUBSCRIPTION} to make it this cluster's own. That needs its Channel "
+            "here, and an --admin-namespace if it had clusterAdmin"
         )
     if says == "true":
         if record.sent.terms or options.trust_hub_cluster_admin:

@@ -21,3 +21,17 @@ subjects:
   - kind: ServiceAccount
     name: channel-fetcher-agent
     namespace: open-cluster-management-agent-addon
+---
+# Open Cluster Management's add-on gives a namespace's admins these rights too. Without them, a
+# tenant of the hub could no longer apply or remove the Subscriptions that it delivers.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: channel-fetcher-aggregate-to-admin
+  labels:
+    app.kubernetes.io/name: channel-fetcher-agent
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - apiGroups: [apps.open-cluster-management.io]
+    resources: [subscriptions]
+    verbs: [get, list, watch, create, update, patch, delete]

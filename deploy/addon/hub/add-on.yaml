@@ -63,3 +63,8 @@ spec:
         - apiVersion: v1
           kind: ServiceAccount
           metadata: {name: channel-fetcher-agent, namespace: open-cluster-management-agent-addon}
+        - apiVersion: rbac.authorization.k8s.io/v1
+          kind: ClusterRole
+          metadata:
+            name: channel-fetcher-aggregate-to-admin
+            labels: {rbac.authorization.k8s.io/aggregate-to-admin: "true"}

@@ -47,3 +47,8 @@ replacements:
       - select: {kind: AddOnTemplate}
         fieldPaths: [spec.agentSpec.workload.manifests.6.spec]
         options: {create: true}
+  - source: {kind: ClusterRole, name: channel-fetcher-aggregate-to-admin, fieldPath: rules}
+    targets:
+      - select: {kind: AddOnTemplate}
+        fieldPaths: [spec.agentSpec.workload.manifests.8.rules]
+        options: {create: true}

@@ -510,6 +510,14 @@ def test_a_dependency_is_found_under_its_local_name(east, app, git):
     assert copy.data == {"a": "1", "b": "1"}
 
 
+def test_a_copy_that_is_paused_from_the_start_is_not_reported_as_deployed(fleet, east, app, git):
+    repo, other = git.repository({"a.yaml": cm("a")}), fleet.hub.tenant(bound=False)
+    place(app, east, repo, labels={PAUSE: "true"}).expect("Paused")
+    place(other, east, repo)
+    eventually(lambda: other.key in report(fleet))
+    assert app.key not in report(fleet)
+
+
 def test_the_clusters_report(fleet, east, app, git):
     repo = git.repository({"app/a.yaml": cm("a")})
     place(app, east, repo, name="app-local", at={"git-path": "app"})
