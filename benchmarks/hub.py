@@ -140,8 +140,8 @@ def place(stage: Stage, stack: ExitStack, count: int) -> tuple[Cost, list[Any], 
 
     def subscribe() -> None:
         _in_parallel(lambda app: app.create(subscriptions[app]), apps)
-        _wait(lambda: stage.count_works() == count * len(stage.clusters), "all works exist")
         _await_each(apps, lambda status: status.get("phase") == "Propagated", "Propagated")
+        _wait(lambda: stage.count_works() == count * len(stage.clusters), "all works exist")
 
     return stage.measure(subscribe), apps, repository
 

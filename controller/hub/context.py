@@ -1,9 +1,10 @@
 """What the hub's workers share."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from controller.hub.fleet import Fleet
+from controller.hub.gathering import Gathering
 from controller.hub.grants import Grants
 from controller.hub.options import HubOptions
 from controller.hub.owned import OwnedInformer
@@ -27,3 +28,4 @@ class HubContext:
     reports: Reports | None
     """None on a hub without that CRD."""
     status_schema: StatusSchema
+    gathering: Gathering = field(default_factory=Gathering)

@@ -21,11 +21,6 @@ from controller.runtime.waiting import Interrupted, first_of
 
 log = structlog.get_logger()
 
-# News is gathered before a pass. A pass reads every work and may write the status and the report,
-# so on a large fleet it waits longer, and takes more news at once.
-_GATHER_SECONDS = 0.1
-_GATHER_SECONDS_PER_WORK = 0.004
-
 
 class Worker:
     def __init__(self, context: HubContext, subscription: SubscriptionObject) -> None:
@@ -89,4 +84,4 @@ class Worker:
     async def _gather_news(self) -> None:
         await self._woken.wait()
         works = len(self._context.works.of(str(self.subscription)))
-        await asyncio.sleep(_GATHER_SECONDS + _GATHER_SECONDS_PER_WORK * works)
+        await self._context.gathering.wait(works)
