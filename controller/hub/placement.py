@@ -12,10 +12,12 @@ from controller.hub.cluster_sets import reach_of
 from controller.hub.fleet import Fleet
 from controller.hub.options import HubOptions
 from controller.hub.rollout.strategy import Amount, read_amount
+from controller.hub.rule_choice import is_ours
 from controller.hub.selection import named_clusters, names_of, select
 from controller.kube import ocm
 from controller.kube.health.model import Fields
-from controller.objects import Key, SubscriptionObject, key_of, labels_of
+from controller.objects import SubscriptionObject, key_of, labels_of
+from controller.runtime.waiting import Interrupted
 from fetcher.formats.objects import OCM_GROUP
 from fetcher.models import Manifest
 
@@ -95,7 +97,7 @@ def _by_reference(reference: Fields, namespace: str, fleet: Fleet) -> Choice:
     if not found or "deletionTimestamp" in found["metadata"]:
         hint = "" if reference.text("kind") else ". For a Placement, set placementRef.kind"
         raise PlacementNotFound(f"{kind} {namespace}/{name} does not exist{hint}")
-    groups = _of_rule((namespace, name), fleet) if is_rule else _of_placement(found, fleet)
+    groups = _of_rule(found, fleet) if is_rule else _of_placement(found, fleet)
     clusters = {name: fleet.find(ocm.MANAGED_CLUSTER, "", name) for name in sorted(groups)}
     present = {n: c for n, c in clusters.items() if c and "deletionTimestamp" not in c["metadata"]}
     strategy = (found.get("spec") or {}).get("decisionStrategy") or {}
@@ -103,12 +105,15 @@ def _by_reference(reference: Fields, namespace: str, fleet: Fleet) -> Choice:
     return Choice(present, is_by_decision=True, groups=groups, group_size=size or "100%")
 
 
-def _of_rule(key: Key, fleet: Fleet) -> dict[str, Group]:
+def _of_rule(rule: Manifest, fleet: Fleet) -> dict[str, Group]:
+    key = key_of(rule)
     chosen = fleet.rules.chosen(key) if fleet.rules else None
     if chosen is not None:
         return dict.fromkeys(chosen, Group())
     if fault := fleet.rules and fleet.rules.fault(key):
         raise InvalidPlacement(f"PlacementRule {'/'.join(key)}: {fault}")
+    if is_ours(rule):
+        raise Interrupted  # Its author's rights are being looked up, which is no error.
     raise PlacementUndecided(f"PlacementRule {'/'.join(key)} has no decisions yet")
 
 

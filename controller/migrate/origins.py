@@ -115,7 +115,9 @@ class Origins:
         if not (terms := copy.record.sent.terms if copy else None):
             return self._options.agent
         trusted = frozenset(parse_key(name)[0] for name in terms.admin_channels)
-        return ChannelRules(admin_namespaces=trusted, cross_namespace_channels=True)
+        return ChannelRules(
+            admin_namespaces=trusted, cross_namespace_channels=True, guards_config_maps=True
+        )
 
     async def _as_copy(self, live: SubscriptionObject) -> HubCopy | None:
         if not claims_hub(live):

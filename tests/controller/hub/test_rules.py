@@ -7,6 +7,7 @@ import pytest
 from tests.controller.fleet.hub import AVAILABLE
 from tests.controller.fleet.work_agent import condition
 from tests.controller.harness import RBAC, manifest
+from tests.controller.hub.steps import restarted
 from tests.support.objects import cm
 from tests.support.programs import eventually
 
@@ -209,6 +210,11 @@ def test_a_rule_reaches_only_clusters_that_its_author_may_read(fleet, git):
     Rule(app, "by-group", signed("bob", "staff", "operators")).decides("a", "b")
     Rule(app, "well-known", signed("kube:admin")).decides("a", "b")
     app.subscribe(git.repository({"a.yaml": cm("a")}), placement=limited.placement).placed_on("b")
+
+    eventually(lambda: app.get("SubscriptionReport", "app"))
+    hub.writes()
+    restarted(hub, app)
+    assert [write for write in hub.writes() if write.namespace == app.namespace] == []
 
     role = hub.state.get("ClusterRole", "channel-fetcher-hub")
     others = [rule for rule in role["rules"] if "subjectaccessreviews" not in rule["resources"]]

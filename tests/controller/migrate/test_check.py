@@ -165,18 +165,19 @@ def test_a_hub(fleet, git, check):
 
 def test_the_add_ons_of_a_hub(fleet, check):
     hub, name = fleet.hub, "addon-application-manager-deploy-0"
+    hub.join("far")  # On a real cluster, the work agent would delete the CRDs with the work.
     definition = crds.small(
         Kind(f"{ADD_ONS}/v1alpha1", "ManagedClusterAddOn", "managedclusteraddons")
     )
     crds.install(hub.kube, definition)
     metadata = {"name": "application-manager", "finalizers": [f"{ADD_ONS}/addon-pre-delete"]}
     add_on = {"apiVersion": f"{ADD_ONS}/v1alpha1", "kind": "ManagedClusterAddOn"}
-    hub.kube.kubectl("apply", "-n", "east", "-f", "-", stdin=text(add_on | {"metadata": metadata}))
+    hub.kube.kubectl("apply", "-n", "far", "-f", "-", stdin=text(add_on | {"metadata": metadata}))
     held = [
         manifest("CustomResourceDefinition", n) for n in (HELM_RELEASES, f"subscriptions.{OCM}")
     ]
     labels = {"open-cluster-management.io/addon-name": "application-manager"}
-    space = Space(hub.kube, "east")
+    space = Space(hub.kube, "far")
     space.create(
         manifest("ManifestWork", name, labels=labels, spec={"workload": {"manifests": held}})
     )
@@ -184,7 +185,7 @@ def test_the_add_ons_of_a_hub(fleet, check):
 
     space.patch("ManifestWork", name, {"spec": {"deleteOption": {"propagationPolicy": "Orphan"}}})
     patch = "--type=merge", "-p", '{"metadata": {"finalizers": null}}'
-    hub.kube.kubectl("patch", "-n", "east", "managedclusteraddon", "application-manager", *patch)
+    hub.kube.kubectl("patch", "-n", "far", "managedclusteraddon", "application-manager", *patch)
     assert check(hub, "--removal", status=0) == {"": {}}
 
 
