@@ -15,7 +15,7 @@ test: $(READY)
 	$(BIN)/pytest -q -n 3 --dist worksteal -m "not slow" $(ARGS)
 
 test-slow: $(READY)
-	$(BIN)/pytest -q -n 2 --dist loadfile -m slow $(ARGS)
+	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder -m slow $(ARGS)
 
 test-all: test test-slow
 

@@ -1,5 +1,6 @@
 import itertools
 import os
+from collections import Counter
 from contextlib import ExitStack
 
 import pytest
@@ -10,6 +11,17 @@ from tests.support.service import Service
 from tests.support.sources import KINDS, Source
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Start the longest of the slow files first, so that no worker is left alone with one.
+
+    Those in ship/ have few tests, but build a wheel or an image. Of the others, size tells.
+    """
+    if config.getoption("markexpr") == "slow":
+        sizes = Counter(item.path for item in items)
+        items.sort(key=lambda item: (item.path.parent.name != "ship", -sizes[item.path]))
 
 
 @pytest.fixture

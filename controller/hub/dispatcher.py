@@ -195,7 +195,7 @@ class Dispatcher:
         while True:
             if parse_key(name := await self._orphans.get()) not in self._workers:
                 try:
-                    await self._context.grants.set(name, [])
+                    await self._context.grants.update(name)
                 except (ApiError, ReconcileError) as error:
                     log.warning("grants not revoked", subscription=name, cause=str(error))
                     await asyncio.sleep(_RETRY_SECONDS)

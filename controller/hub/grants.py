@@ -7,7 +7,7 @@ clusters on an earlier version may name other objects.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -39,11 +39,13 @@ class Grant(NamedTuple):
 
     subscription: str
     digest: str
+    subjects: frozenset[str]
 
 
 def _read(item: Manifest) -> Grant:
     content = [item.get(field) for field in ("rules", "subjects", "roleRef")]
-    return Grant(annotations_of(item).get(_GRANTED_FOR, ""), json_digest(content))
+    subjects = frozenset(subject["name"] for subject in item.get("subjects") or [])
+    return Grant(annotations_of(item).get(_GRANTED_FOR, ""), json_digest(content), subjects)
 
 
 class Grants:
@@ -56,9 +58,25 @@ class Grants:
             for kind in (ROLE, ROLE_BINDING)
         ]
 
-    async def set(self, subscription: str, held: Iterable[tuple[str, Template]]) -> None:
-        """Grant what these clusters need for these copies, and revoke the rest."""
-        wanted = list(self._manifests(subscription, held))
+    async def update(
+        self,
+        subscription: str,
+        held: Iterable[tuple[str, Template]] = (),
+        chosen: Collection[str] = (),
+    ) -> None:
+        """Grant what these clusters need for these copies, and revoke the rest.
+
+        A cluster that is not `chosen` goes on reading only in the namespaces where it does so now.
+        It may have hidden its work from the hub, and shown it again long after it was dropped.
+        """
+        present: dict[str, set[str]] = defaultdict(set)
+        for (namespace, _), binding in self.informers[1].of(subscription).items():
+            present[namespace] |= binding.subjects
+
+        def may_read(cluster: str, namespace: str) -> bool:
+            return cluster in chosen or agent_group(cluster) in present[namespace]
+
+        wanted = list(self._manifests(subscription, held, may_read))
         for informer in self.informers:
             for key, item in ((k, item) for kind, k, item in wanted if kind is informer.kind):
                 if informer.find(key) != _read(item):
@@ -71,7 +89,10 @@ class Grants:
                 await self._context.api.delete(informer.kind.path(*key))
 
     def _manifests(
-        self, subscription: str, held: Iterable[tuple[str, Template]]
+        self,
+        subscription: str,
+        held: Iterable[tuple[str, Template]],
+        may_read: Callable[[str, str], bool],
     ) -> Iterator[tuple[Kind, Key, Manifest]]:
         rules_of: dict[str, list[tuple[Key, list[Manifest]]]] = {}
         readers: dict[Key, set[str]] = defaultdict(set)
@@ -79,8 +100,10 @@ class Grants:
             if copy.digest not in rules_of:
                 rules_of[copy.digest] = list(self._rules(subscription, copy))
             for key, _ in rules_of[copy.digest]:
-                readers[key].add(cluster)
-        for key, rules in {k: r for found in rules_of.values() for k, r in found}.items():
+                if may_read(cluster, key[0]):
+                    readers[key].add(cluster)
+        needed = {key: r for found in rules_of.values() for key, r in found if key in readers}
+        for key, rules in needed.items():
             metadata = {"namespace": key[0], "name": key[1], "labels": {_LABEL: "true"}}
             head = {
                 "apiVersion": ROLE.api_version,

@@ -52,6 +52,8 @@ class Passes:
         self.status = HubStatus(context.runtime, context.status_schema, subscription)
         self.planning, self._departures = Planning(context, on_news), Departures(context)
         self.works = WorkWriter(context, self._name)
+        self._unwritten: dict[str, Content] = {}
+        """What is planned, and in no work yet. Its grants last from one retry to the next."""
 
     async def run(self, subscription: SubscriptionObject) -> Outcome | None:
         """Make a pass. It returns None if the Subscription is not, or no longer, the hub's."""
@@ -93,11 +95,13 @@ class Passes:
             if choice.clusters.keys() <= self.works.by_cluster().keys():
                 await self._withdraw(subscription, outcome)
             raise
-        await self._grant(subscription, choice, plan.contents)
+        self._unwritten = plan.contents
+        await self._grant(subscription, choice)
         errors = await self.works.run(self._writes(subscription, choice, plan.contents))
+        self._unwritten = {name: item for name, item in plan.contents.items() if name in errors}
         self.planning.note_refusals(plan, errors)
         await self._withdraw(subscription, outcome)
-        await self._grant(subscription, choice, {})
+        await self._grant(subscription, choice)
         outcome.judge(subscription.namespace, choice, self.works.by_cluster(), errors)
 
     async def _prepare(self, subscription: SubscriptionObject) -> Choice:
@@ -114,7 +118,7 @@ class Passes:
             is_remote(subscription)
             choice = choose(subscription, context.fleet, context.options)
         finally:
-            await self._grant(subscription, choice, {})
+            await self._grant(subscription, choice)
         return choice
 
     def _require_current_works(self) -> None:
@@ -136,7 +140,7 @@ class Passes:
         if outcome.kept:
             outcome.states, outcome.kept = outcome.kept, {}
             return False
-        await self._context.grants.set(self._name, [])
+        await self._context.grants.update(self._name)
         if (reports := self._context.reports) and (has_finalizer or self.status.is_the_hubs):
             await reports.delete(subscription)
             await reports.mark_not_propagated(subscription, ())
@@ -155,22 +159,16 @@ class Passes:
                     writes[name] = partial(self.works.update, work, content)
             _raise_first(await self.works.run(writes))
 
-    async def _grant(
-        self, subscription: SubscriptionObject, choice: Choice, planned: Mapping[str, Content]
-    ) -> None:
+    async def _grant(self, subscription: SubscriptionObject, choice: Choice) -> None:
         """Grant what the present and the planned copies name.
 
-        A cluster may have made up a copy that is not signed. If it is chosen, it gets what the
-        Subscription itself names, and otherwise nothing.
+        A cluster may have made up a copy that is not signed, so the Subscription stands in for it.
         """
         works, own = self.works.by_cluster().values(), Template({}, {}, subscription.spec)
         contents = [(work.cluster, work.content) for work in works if not work.is_deleted]
-        held = [
-            (cluster, content.copy if content.is_signed else own)
-            for cluster, content in [*contents, *planned.items()]
-            if content.is_signed or cluster in choice.clusters
-        ]
-        await self._context.grants.set(self._name, held)
+        contents += [item for item in self._unwritten.items() if item[0] in choice.clusters]
+        held = [(name, content.copy if content.is_signed else own) for name, content in contents]
+        await self._context.grants.update(self._name, held, choice.clusters)
 
     def _writes(
         self, subscription: SubscriptionObject, choice: Choice, contents: Mapping[str, Content]

@@ -29,8 +29,7 @@ def refuse_loss_of_rights(
     """Raise WouldLoseClusterAdmin if it is a tenant's, and asks for more or has had more."""
     if is_admin or steps_down(subscription):
         return
-    # Every Subscription that an admin's delivers has the annotation, so there it says nothing.
-    asks = is_true(subscription.annotation(CLUSTER_ADMIN)) and not host_of(subscription.manifest)
+    asks = _asks(subscription)
     if asks or True in _rights_in(works):
         raise WouldLoseClusterAdmin(
             f"it {'asks for' if asks else 'has had'} clusterAdmin, but {subscription.namespace} is "
@@ -42,8 +41,7 @@ def refuse_loss_of_rights(
 def gains_rights_unasked(
     subscription: SubscriptionObject, is_admin: bool, works: Collection[Work]
 ) -> bool:
-    asks = is_true(subscription.annotation(CLUSTER_ADMIN))
-    return is_admin and not asks and _rights_in(works) == {False}
+    return is_admin and not _asks(subscription) and _rights_in(works) == {False}
 
 
 async def refuse_moves(
@@ -64,6 +62,11 @@ async def refuse_moves(
                 f"{first_few([str(ObjectId.parse(id)) for id in lost])}. Set the annotation "
                 f'{CLUSTER_ADMIN} to "false" to keep them, or to "true" to have them deleted there'
             )
+
+
+def _asks(subscription: SubscriptionObject) -> bool:
+    # Every Subscription that an admin's delivers has the annotation, so there it says nothing.
+    return is_true(subscription.annotation(CLUSTER_ADMIN)) and not host_of(subscription.manifest)
 
 
 def _rights_in(works: Collection[Work]) -> set[bool]:

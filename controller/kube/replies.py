@@ -33,7 +33,7 @@ _READ_BY_CONTROLLERS = {
     (kind.api_version, kind.plural)
     for kind in (CHANNEL, CONFIG_MAP, JOB, POD, SECRET, SUBSCRIPTION)
 }
-_FREE_FORM = {(kind.api_version, kind.plural) for kind in (SUBSCRIPTION, WORK)}
+_FREE_FORM = {(kind.api_version, kind.plural) for kind in (CHANNEL, SUBSCRIPTION, WORK)}
 """The kinds that are read in full, and into which a tenant or a cluster can put any JSON."""
 
 

@@ -60,7 +60,7 @@ class Planner:
                 continue
             step = self._step(name, cluster, work)
             if step in (Step.DUE, Step.BROKEN) and name in self.refused:
-                step = Step.UNSENDABLE
+                step = Step.FAILED
                 retries.append(name)
             members.append(Member(name, self._group(name), step))
         is_anyone_due = any(member.step in (Step.DUE, Step.BROKEN) for member in members)
@@ -111,7 +111,9 @@ class Planner:
         for name, work in self.works.items():
             is_gone = name in (self.choice.clusters if work.is_deleted else self.awaited)
             if is_gone and self._holds_newest(work):
-                step, _ = self._follow(work)
+                step, progress = self._follow(work)
+                if work.is_deleted and not progress.succeeded:
+                    step = Step.FAILED  # Its feedback now tells only of the uninstall.
                 if step is Step.FAILED or (step is Step.UNDER_WAY and is_anyone_due):
                     self._plan.states.setdefault(name, self._state(work))
                     yield Member(name, Group(*work.content.progress.group), step)
@@ -177,7 +179,7 @@ class Planner:
         if not stage and selects_alike(copy := content.copy, version.template):
             # It dates from before the strategy. Left unpinned, it would take the next push at once.
             pinned = pin(copy, version.source_type, version.revision)
-            if pinned != copy:
+            if not selects_alike(pinned, copy):
                 return content._replace(copy=as_sent(pinned, copy), asks_for_feedback=True)
         return content
 

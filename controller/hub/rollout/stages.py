@@ -22,7 +22,7 @@ class Step(Enum):
     BROKEN = auto()
     """The same, and it failed in the rollout that this one replaces. So it goes first."""
     UNSENDABLE = auto()
-    """Its work cannot be made, or has been refused. That is a failure once its turn has come."""
+    """Its copy cannot be made. That is a failure once its turn has come."""
     UNDER_WAY = auto()
     FAILED = auto()
     DONE = auto()

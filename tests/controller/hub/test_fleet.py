@@ -48,6 +48,10 @@ def test_a_cluster_joins_goes_offline_and_leaves(fleet, clusters, git):
     app.decide(["east", "west"])
     app.reaches("Ready", "2 of 2")
     before = app.on(west).identity("ConfigMap", "a")
+    app.delete("Placement", "chosen")
+    app.fails("PlacementNotFound")
+    app.decide(["east", "west"])
+    app.reaches("Ready", "2 of 2")
     with west.offline():
         hub.taint("west")
         app.decide(["east"])

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from controller.kube.kinds import SUBSCRIPTION
+from controller.kube.kinds import CHANNEL, SUBSCRIPTION
 from tests.controller.fleet import named
 from tests.controller.harness import HOSTING, Space, manifest, text
 from tests.controller.hub.steps import annotation, deployed, restarted, writes_until_now
@@ -380,20 +380,31 @@ def test_a_work_that_is_refused_is_told_and_retried(hub, repo):
     app.edit({"placement": named("homeless")})
     app.reaches("Stalled", 'homeless (ClusterError): namespaces "homeless" not found')
     assert app.works.keys() == {"a"}  # It would otherwise run nowhere.
+    # The grant stays between the retries, or revoking it would start the next one at once.
+    alone = hub.admin().subscribe(repo, named("homeless"))
+    alone.reaches("Stalled", "homeless (ClusterError)")
+    [role] = alone.list("Role").values()
     hub.namespace("homeless")
     app.placed_on("homeless")
+    alone.placed_on("homeless")
+    assert list(alone.list("Role").values()) == [role]
 
 
-@pytest.mark.parametrize("depth", [300, 1500])
-def test_values_that_nest_too_deeply_fail_only_their_subscription(hub, git, depth):
+@pytest.mark.parametrize(
+    ("kind", "depth"), [(SUBSCRIPTION, 300), (SUBSCRIPTION, 1500), (CHANNEL, 1500)]
+)
+def test_values_that_nest_too_deeply_fail_only_their_subscription(hub, git, kind, depth):
     repo, deep = git.repository(chart()), hub.admin()
     values = [{"packageName": "web", "packageOverrides": [{"path": "spec", "value": "DEEP"}]}]
     channel, item = deep.objects(repo, spec={"placement": named("a"), "packageOverrides": values})
-    deep.create(channel)
+    if kind is CHANNEL:
+        channel["spec"]["gates"], item["spec"]["packageOverrides"] = "DEEP", []
+    other, item = (item, channel) if kind is CHANNEL else (channel, item)
     body = json.dumps(item).replace('"DEEP"', '{"k\\"[":' * depth + "1" + "}" * depth)
-    url = hub.kube.url + SUBSCRIPTION.collection(deep.namespace)
+    url = hub.kube.url + kind.collection(deep.namespace)
     assert hub.kube.http.post(url, body, headers={"Content-Type": "application/json"}).ok
     try:
+        deep.create(other)
         eventually(lambda: deep.events("LimitExceeded"))
         hub.controller.restart()
         hub.admin().subscribe(repo, named("a")).placed_on("a")

@@ -259,3 +259,29 @@ def test_gaining_cluster_admin_moves_no_object_unasked(hub, git):
     for answer in ("false", "true"):
         moving.edit(annotations={ADMIN: answer})
         eventually(lambda answer=answer: annotation(moving, "cluster-admin") == {"a": answer})
+
+
+def test_a_delivered_subscription_has_not_asked_for_cluster_admin(hub, git):
+    repo, app = git.repository({"a.yaml": cm("a", namespace="elsewhere")}), hub.admin()
+    with hub.controller.killed():
+        app.subscribe(repo, named("a")).send("a")
+        app.edit(annotations={ADMIN: "true", f"{OCM}/hosting-subscription": "platform/apps"})
+    app.fails("WouldMoveObjects")
+
+
+def test_a_dropped_cluster_regains_nothing_by_showing_its_work_again(hub, repo):
+    app, space = hub.admin(), Space(hub.kube, "a")
+    app.subscribe(repo, app.decide(["a", "b"]), credentials={"user": "u"})
+    metadata = app.placed_on("a", "b")["a"]["metadata"]
+
+    def readers():
+        return [s["name"] for item in app.list("RoleBinding").values() for s in item["subjects"]]
+
+    with hub.controller.killed():
+        space.patch("ManifestWork", metadata["name"], {"metadata": {"labels": None}})
+        hub.taint("a")
+        app.decide(["b"])
+    eventually(lambda: readers() == [ocm.agent_group("b")])
+    space.patch("ManifestWork", metadata["name"], {"metadata": {"labels": metadata["labels"]}})
+    app.propagated("Kept on a")
+    assert readers() == [ocm.agent_group("b")]

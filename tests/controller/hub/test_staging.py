@@ -220,12 +220,15 @@ def test_a_failed_cluster_that_goes_offline_still_halts_the_rollout(hub, repo):
 
 
 def test_deleting_a_failed_clusters_work_starts_no_other(hub, repo):
-    app = hub.admin().subscribe(repo, at=progressive(maxConcurrency=1))
+    app = hub.admin().subscribe(repo, at=progressive(maxConcurrency=2))
     app.answer("a", error="no")
+    app.reaches("Stalled")
+    app.answer("b")
+    app.propagated("Ready on 1 of 4")
     space, name = Space(hub.kube, "a"), app.works["a"]["metadata"]["name"]
     space.patch("ManifestWork", name, {"metadata": {"finalizers": ["example.test/agent"]}})
     space.delete("ManifestWork", name)
-    expect(app, repo.head(), "a", "still being deleted")
+    expect(app, repo.head(), "ab", "still being deleted")
 
 
 def test_an_offline_cluster_does_not_soak(hub, repo):
@@ -269,6 +272,18 @@ def test_a_strategy_that_comes_with_an_edit_pins_the_clusters_that_wait(hub, rep
     assert annotation(app, "git-path") == {"a": "app", "b": "other"}
     expect(app, push(app, repo, {"app/a.yaml": cm("a", "2")}), "a", "")
     assert at(app, first) == "b"
+
+
+def test_a_waiting_cluster_that_is_pinned_already_is_left_alone(hub, repo):
+    repo.tag("v1")
+    app = hub.admin().subscribe(repo, named("a", "b"), at={"git-path": "other", "git-tag": "v1"})
+    app.placed_on("a", "b")
+    app.edit(annotations={f"{OCM}/git-tag": None, f"{OCM}/git-desired-commit": repo.head()})
+    expect(app, repo.head(), "ab", "")
+    before = app.works["b"]
+    app.edit(annotations={f"{OCM}/{k}": v for k, v in progressive(maxConcurrency=1).items()})
+    eventually(lambda: app.status.get("pendingRevision"))
+    assert app.works["b"] == before
 
 
 def test_ocms_agent_or_crd_fails_a_rollout_by_name(hub, repo):
@@ -318,6 +333,15 @@ def test_only_a_commit_to_a_file_that_some_copy_reads_writes_works(hub, git):
     # The hub's own render does not have this API, and so does not change.
     branch = '{{ if .Capabilities.APIVersions.Has "x.test/v1" }}' + cm("x") + "{{ end }}"
     expect(app, push(app, repo, {"app/templates/x.yaml": branch}), "abcd", "")
+
+
+def test_a_push_is_found_by_polling(hub, repo):
+    hub.controller.restart("--poll-seconds", "1")
+    try:
+        app = rolled_out(hub.admin(), repo, named("a"), **progressive())
+        expect(app, repo.commit({"app/a.yaml": cm("a", "2")}), "a", "")
+    finally:
+        hub.controller.restart()
 
 
 def test_a_broken_commit_reaches_no_cluster(hub, repo):
