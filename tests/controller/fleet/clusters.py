@@ -69,10 +69,15 @@ class ManagedCluster(Site):
 
     def aggregate_roles(self):
         """Fill the ClusterRole `admin`, as a whole cluster's controller manager does."""
+
+        def rules(name):
+            return self.state.get("ClusterRole", name)["rules"] or []
+
+        # The rights to read arrive last, by way of the roles `view` and `edit`.
+        parts = [f"system:aggregate-to-{name}" for name in ("admin", "edit", "view")]
+        wanted = [rule for name in parts for rule in rules(name)]
         with self.kube.controllers("clusterrole-aggregation"):
-            eventually(
-                lambda: "deployments" in str(self.state.get("ClusterRole", "admin")["rules"])
-            )
+            eventually(lambda: (found := rules("admin")) and all(r in found for r in wanted))
 
     def asks_hub(self, path):
         """The hub's response when this cluster's agent asks for this path."""
