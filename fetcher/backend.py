@@ -6,14 +6,15 @@ Both block, run on any thread and at the same time as other calls, and raise onl
 
 import copy
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from pydantic import SecretStr
 
 from fetcher.cache.disk import DiskCache
+from fetcher.cache.memory import MemoryBudget
 from fetcher.errors import FetcherError, InvalidRequest
 from fetcher.formats import urls
 from fetcher.formats.objects import LabelSelector, is_true, json_digest
@@ -174,12 +175,43 @@ class Tree(Protocol):
         """
 
 
+class Wanted(NamedTuple):
+    """A part of a `PartialTree` that is to be fetched."""
+
+    digest: str
+    extent: Literal["file", "listing", "listings"]
+    """A file's content, a folder's listing, or the listings of a folder and of all below it."""
+
+
+class NotFetched(Exception):
+    """Raised by a `PartialTree` for what it lacks: the core has it fetched, and reads again."""
+
+    def __init__(self, wanted: Wanted) -> None:
+        super().__init__()
+        self.wanted = wanted
+
+
+Unfetched = Mapping[str, FetcherError | None]
+"""By digest, why each part of a fetch is still absent. None has the core ask for it again."""
+
+
+class PartialTree(Tree, Protocol):
+    """A `Tree` whose `list` and `read` may raise NotFetched. `open` may return one."""
+
+    def fetch(self, wanted: Collection[Wanted]) -> Unfetched:
+        """Fetch these parts, in as few requests as possible. It blocks, and raises as `open` does.
+
+        The parts are those of many callers. So if the source works but some cannot be had, it
+        fetches the others, and returns the errors. It may put parts off if it has settled any.
+        """
+
+
 class CacheDamaged(Exception):
     """A tree's storage is broken and has been discarded: the core opens the revision again."""
 
 
 class RevisionGone(Exception):
-    """Raised by `open` when the source no longer has what `pin` saw: the core pins again."""
+    """Raised by a fetch when the source no longer has what `pin` saw: the core pins again."""
 
 
 @dataclass(frozen=True)
@@ -188,6 +220,11 @@ class Context:
 
     settings: Settings
     disk: DiskCache
+
+    @cached_property
+    def memory(self) -> MemoryBudget:
+        """The bound that every `MemoryCache` of the process shares."""
+        return MemoryBudget(self.settings.memory_cache_bytes)
 
 
 class Backend(Protocol):

@@ -4,7 +4,15 @@ import os
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, IPvAnyNetwork, PositiveFloat, PositiveInt, SecretStr, field_validator
+from pydantic import (
+    Field,
+    IPvAnyNetwork,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from fetcher.errors import LimitExceeded
@@ -49,6 +57,8 @@ class Settings(BaseSettings):
     """`info` logs one line a request."""
     drain_seconds: PositiveInt = 25
     """How long requests may go on after SIGTERM."""
+    caller_seconds: PositiveFloat = 30
+    """The time for a caller to send its headers, and to send or read each 64 KiB of a body."""
 
     allowed_sources: Annotated[tuple[str, ...], NoDecode] = ()
     """URL prefixes, comma-separated. If set, nothing else is contacted."""
@@ -89,6 +99,8 @@ class Settings(BaseSettings):
     """How long a render that failed on its content is remembered."""
     fetch_attempts: PositiveInt = 3
     """How often a fetch is tried while the source is unreachable."""
+    git_small_bytes: NonNegativeInt = 4 * MIB
+    """The size up to which a Git commit is fetched at once. Of a larger one, only what is read."""
 
     max_request_bytes: PositiveInt = 4 * MIB
     """The size of a request's body, and of what its `valuesFrom` entries add."""

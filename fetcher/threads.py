@@ -3,7 +3,12 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
+
+from fetcher.fairness import FairQueue, Place
+from fetcher.lifetime import Lifetime
 
 Value = TypeVar("Value")
 
@@ -17,5 +22,43 @@ class ThreadPool:
     def run(self, work: Callable[..., Value], *arguments: Any) -> asyncio.Future[Value]:
         return asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
 
+    async def run_in(self, place: Place, lifetime: Lifetime, work: Callable[[], Value]) -> Value:
+        """Run work in a place that has been taken, and release that when the thread is done.
+
+        If the caller is cancelled, the work is abandoned, but it counts until it has stopped.
+        """
+
+        def finish(done: asyncio.Future[Value]) -> None:
+            place.release()
+            if not done.cancelled():
+                done.exception()  # Nobody may be left to read it, which asyncio would log.
+
+        try:
+            running: asyncio.Future[Value] = self.run(lifetime.run, work)
+        except RuntimeError:  # The system has no more threads.
+            place.release()
+            raise
+        running.add_done_callback(finish)
+        try:
+            await asyncio.wait([running])
+        except asyncio.CancelledError:
+            lifetime.abandon()
+            raise
+        return running.result()
+
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
+
+
+@dataclass(slots=True)
+class ThreadShare:
+    """One group's access to a pool, in which it takes turns with the other groups."""
+
+    pool: ThreadPool
+    queue: FairQueue
+    group: str
+
+    async def run(self, work: Callable[..., Value], *arguments: Any) -> Value:
+        place = Place(self.queue, (self.group,))
+        await place.take()
+        return await self.pool.run_in(place, Lifetime(), partial(work, *arguments))

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.servers.git import GitServer
+from tests.servers.routes import ROUTES, Route, SharedGitea
 from tests.support.programs import ROOT
 from tests.support.service import Service
 from tests.support.sources import KINDS, Source
@@ -56,6 +57,20 @@ def source(request, start):
     made = Source(start, request.param)
     made.publish("one")
     return made
+
+
+@pytest.fixture(scope="module")
+def shared_gitea(tmp_path_factory):
+    with SharedGitea(tmp_path_factory.mktemp("gitea")) as shared:
+        yield shared
+
+
+@pytest.fixture(
+    params=[pytest.param(it, marks=[pytest.mark.slow] if "gitea" in it else []) for it in ROUTES]
+)
+def start_route(request, start, shared_gitea):
+    """Makes a large repository of the given files, on each Git server over each transport."""
+    return lambda files: start(Route, request.param, shared_gitea, files)
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from api.web import problems, resolve, webhook
 from api.web.auth import Tokens
 from api.web.requestlog import RequestLog
+from fetcher.service.compression import Compressor
 from fetcher.service.resolver import Resolver
 
 _operations = APIRouter()
@@ -37,12 +38,15 @@ class _App(FastAPI):
 
 
 def create_app(resolver: Resolver, tokens: Tokens) -> FastAPI:
+    compressor = Compressor(resolver.memory, resolver.metrics)
+
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         rotation = asyncio.create_task(tokens.follow_file())
         async with resolver.running():
             yield
         rotation.cancel()
+        compressor.close()
 
     app = _App(
         title="channel-fetcher",
@@ -54,12 +58,12 @@ def create_app(resolver: Resolver, tokens: Tokens) -> FastAPI:
         # FastAPI's own telemetry would export exception messages, which may quote a secret.
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    app.state.resolver, app.state.tokens = resolver, tokens
+    app.state.resolver, app.state.compressor = resolver, compressor
     routers = (resolve.router, webhook.router, _operations)
     for router in routers:
         app.include_router(router)
     paths = {getattr(route, "path", "") for r in (app.router, *routers) for route in r.routes}
-    app.add_middleware(resolve.ShortCut, resolver=resolver, tokens=tokens)
+    app.add_middleware(resolve.ResolveGate, resolver=resolver, compressor=compressor, tokens=tokens)
     # The middleware that is added last is the outermost.
     app.add_middleware(RequestLog, metrics=resolver.metrics, paths=paths)
     return app

@@ -1,55 +1,26 @@
-"""Reads a request's body within the limits, and notices a caller that leaves afterwards."""
-
-import asyncio
-from collections.abc import Coroutine, Mapping
-from typing import Any, TypeVar
+"""Reads a request's body within the limits."""
 
 from starlette.requests import ClientDisconnect
-from starlette.types import Message, Receive
+from starlette.types import Receive
 
+from api.web.requestlog import RequestRecord
 from fetcher.errors import InvalidRequest, RequestTooLarge
 from fetcher.settings import Settings
 
-_MAX_PAUSE_SECONDS = 60
 
-Value = TypeVar("Value")
-
-
-async def read_body(
-    headers: Mapping[bytes, bytes], receive: Receive, settings: Settings
-) -> bytearray:
-    """Read the whole body. Unlike Starlette, refuse one that is too large or stops arriving."""
-    body, more, started = bytearray(), True, False
-    declared = int(headers.get(b"content-length", 0))
+async def read_body(record: RequestRecord, receive: Receive, settings: Settings) -> bytearray:
+    """Read the whole body. Unlike Starlette, refuse one that is too large or too slow."""
+    body, more = bytearray(), True
+    declared = int(record.headers.get(b"content-length", 0))
     while more and max(len(body), declared) <= settings.max_request_bytes:
-        message = await (_next_piece(receive) if started else receive())
+        message = await receive()
         if message["type"] == "http.disconnect":
             raise ClientDisconnect
+        if record.connection.overdue:
+            limit = settings.named("caller_seconds")
+            raise InvalidRequest(f"the request's body stopped arriving, or is too slow for {limit}")
         body += message.get("body", b"")
-        more, started = message.get("more_body", False), True
+        more = message.get("more_body", False)
     if max(len(body), declared) > settings.max_request_bytes:
         raise RequestTooLarge(f"the body is over the limit {settings.named('max_request_bytes')}")
     return body
-
-
-async def _next_piece(receive: Receive) -> Message:
-    try:
-        return await asyncio.wait_for(receive(), _MAX_PAUSE_SECONDS)
-    except TimeoutError:
-        raise InvalidRequest("the request's body stopped arriving") from None
-
-
-async def while_connected(receive: Receive, work: Coroutine[Any, Any, Value]) -> Value:
-    """Run `work`, and cancel it if the caller disconnects.
-
-    The body must have been read, so that the only message still to come is the disconnect.
-    """
-    task, gone = asyncio.create_task(work), asyncio.ensure_future(receive())
-    try:
-        await asyncio.wait([task, gone], return_when=asyncio.FIRST_COMPLETED)
-        if not task.done():
-            raise ClientDisconnect
-        return task.result()
-    finally:
-        task.cancel()
-        gone.cancel()

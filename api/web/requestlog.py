@@ -3,6 +3,7 @@
 It gives each request an id, turns its exceptions into problem responses, and logs and counts it.
 """
 
+import asyncio
 import random
 import re
 import time
@@ -15,6 +16,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from api import logs
+from api.web.connection import Connection
 from api.web.problems import problem_response
 from fetcher.errors import FetcherError, InternalError
 from fetcher.metrics import Metrics, Trace
@@ -30,7 +32,11 @@ class RequestRecord:
     Routes find it as `request.state.record`.
     """
 
+    __slots__ = ("began", "connection", "fields", "headers", "id", "logged", "trace")
+
     def __init__(self, scope: Scope) -> None:
+        self.connection: Connection = scope["state"]["connection"]
+        self.logged = False
         self.began = time.perf_counter()
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         # The caller's id is used only if it is safe to repeat in a header and in the log.
@@ -57,26 +63,37 @@ class RequestLog:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        record = scope.setdefault("state", {})["record"] = RequestRecord(scope)
+        record = scope["state"]["record"] = RequestRecord(scope)
 
         def send_recorded(message: Message) -> Awaitable[None]:
+            record.connection.ensure_open()
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], (b"x-request-id", record.id.encode())]
                 self._write(record, scope["path"], message["status"])
             return send(message)
 
         try:
-            await self._app(scope, receive, send_recorded)
-        except FetcherError as error:
-            await problem_response(scope, error)(scope, receive, send_recorded)
-        except ClientDisconnect:
-            self._write(record, scope["path"], _CALLER_GONE)
-        except Exception as error:
-            self._log.error("defect", request_id=record.id, **logs.describe_safely(error))
-            bug = InternalError(f"a bug in the service; its log has the request {record.id}")
-            await problem_response(scope, bug)(scope, receive, send_recorded)
+            try:
+                await self._app(scope, receive, send_recorded)
+            except ClientDisconnect:
+                raise
+            except Exception as error:
+                problem = problem_response(scope, self._explain(record, error))
+                await problem(scope, receive, send_recorded)
+        except (ClientDisconnect, asyncio.CancelledError):
+            if not record.connection.closed:
+                raise  # The service is shutting down, and its time to drain is over.
+            if not record.logged:
+                self._write(record, scope["path"], _CALLER_GONE)
+
+    def _explain(self, record: RequestRecord, error: Exception) -> FetcherError:
+        if isinstance(error, FetcherError):
+            return error
+        self._log.error("defect", request_id=record.id, **logs.describe_safely(error))
+        return InternalError(f"a bug in the service; its log has the request {record.id}")
 
     def _write(self, record: RequestRecord, path: str, status: int) -> None:
+        record.logged = True
         route = path if path in self._paths else "other"
         is_api = route.startswith("/v1/")
         self._requests(route, status).inc()

@@ -2,11 +2,12 @@
 
 FastAPI validates the query, and generates the OpenAPI description from `resolve`'s declaration.
 It does not parse the body. That may be YAML, and a JSON body is validated by the plan stage, which
-caches its work, since a controller sends the same body for every poll. A request with no query
-skips FastAPI through `ShortCut`, and gets the same `_answer`.
+caches its work, since a controller sends the same body for every poll. Every request enters through
+`ResolveGate`. One with no query skips FastAPI from there, and gets the same `_answer`.
 """
 
 import asyncio
+import time
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
@@ -19,8 +20,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from api import inputs
 from api.web import problems
+from api.web.answer import Answer, accepts_gzip, encode
 from api.web.auth import Tokens
-from api.web.body import read_body, while_connected
+from api.web.body import read_body
 from api.web.requestlog import RequestRecord
 from fetcher.errors import (
     BY_CODE,
@@ -32,6 +34,7 @@ from fetcher.errors import (
 from fetcher.formats import yamlio
 from fetcher.formats.objects import OCM_GROUP
 from fetcher.models import Polling, ResolveRequest, ResolveResponse
+from fetcher.service.compression import Compressor
 from fetcher.service.resolver import Resolver
 from fetcher.settings import Settings
 from fetcher.text import without_bom
@@ -44,6 +47,7 @@ _CACHE_STATUS = {
 }
 _HEADERS = {
     "Cache-Status": "RFC 9211: `hit`, `fwd=stale` if the source was asked, or `fwd=miss`.",
+    "Content-Encoding": "`gzip`, if the caller accepts it and the result has 2 KiB or more.",
     "Server-Timing": "Milliseconds per stage.",
     "X-Request-Id": "The caller's id for the request, or a new one. The log has it too.",
 }
@@ -103,58 +107,52 @@ class YamlQuery(Polling):
 
 
 class _UnparsedRequest(Request):
-    """A request whose body has been read, and which gives FastAPI the bytes even if it is JSON."""
-
-    def __init__(self, request: Request, content: bytearray) -> None:
-        super().__init__(request.scope, request.receive)
-        self._content = content
+    """Gives FastAPI the body that `ResolveGate` has read, as bytes even if it is JSON."""
 
     async def body(self) -> Any:
-        return self._content
+        return self.state.body
 
     async def json(self) -> Any:
-        return self._content
+        return self.state.body
 
 
 class _ResolveRoute(APIRoute):
-    """Checks the token, and then reads the body. FastAPI would parse the body before any check."""
-
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         validate_and_call = super().get_route_handler()
 
         async def handle(request: Request) -> Response:
-            state, headers = request.app.state, request.state.record.headers
-            state.tokens.check(headers)
-            body = await read_body(headers, request.receive, state.resolver.settings)
-            return await validate_and_call(_UnparsedRequest(request, body))
+            return await validate_and_call(_UnparsedRequest(request.scope))
 
         return handle
 
 
-class ShortCut:
-    """A middleware that answers a request with no query, such as a poll, without FastAPI.
+class ResolveGate:
+    """A middleware that checks the token, and only then reads the body, as FastAPI would not.
 
-    FastAPI has nothing to validate in such a request, and its routing and its request and response
-    objects would make a cached answer much dearer.
+    It answers a request with no query, such as a poll, by itself. FastAPI has nothing to validate
+    there, and its routing and its request and response objects would make a cached answer dearer.
     """
 
-    def __init__(self, app: ASGIApp, resolver: Resolver, tokens: Tokens) -> None:
-        self._app, self._resolver, self._tokens = app, resolver, tokens
+    def __init__(
+        self, app: ASGIApp, resolver: Resolver, compressor: Compressor, tokens: Tokens
+    ) -> None:
+        self._app, self._tokens = app, tokens
+        self._resolver, self._compressor = resolver, compressor
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("method") != "POST" or scope["path"] != _PATH or scope["query_string"]:
+        if scope.get("method") != "POST" or scope["path"] != _PATH:
             await self._app(scope, receive, send)
             return
         record: RequestRecord = scope["state"]["record"]
         self._tokens.check(record.headers)
-        body = await read_body(record.headers, receive, self._resolver.settings)
-        content, headers = await _answer(self._resolver, record, receive, body, None)
-        headers += [
-            (b"content-type", b"application/json"),
-            (b"content-length", b"%d" % len(content)),
-        ]
-        await send({"type": "http.response.start", "status": 200, "headers": headers})
-        await send({"type": "http.response.body", "body": content})
+        body = await read_body(record, receive, self._resolver.settings)
+        record.connection.cancel_on_disconnect()
+        if scope["query_string"]:
+            scope["state"]["body"] = body
+            await self._app(scope, receive, send)
+            return
+        answer = await _answer(self._resolver, self._compressor, scope, body, None)
+        await answer(scope, receive, send)
 
 
 router = APIRouter(route_class=_ResolveRoute)
@@ -202,34 +200,40 @@ async def resolve(
 
     The query parameters go only with YAML. In JSON they are fields of the body.
     """
-    resolver, record = request.app.state.resolver, request.state.record
-    content, headers = await _answer(resolver, record, request.receive, body, query)
-    response = Response(content, media_type="application/json")
-    response.raw_headers += headers
-    return response
+    state = request.app.state
+    return await _answer(state.resolver, state.compressor, request.scope, body, query)
 
 
 async def _answer(
     resolver: Resolver,
-    record: RequestRecord,
-    receive: Receive,
+    compressor: Compressor,
+    scope: Scope,
     body: bytearray,
     query: YamlQuery | None,
-) -> tuple[bytes, list[tuple[bytes, bytes]]]:
-    """Resolve the request, and hold it if it asks for that. Return the JSON and its headers."""
-    trace = record.trace
+) -> Answer:
+    """Resolve the request, and hold it if it asks for that."""
+    record: RequestRecord = scope["state"]["record"]
+    trace, gzip = record.trace, accepts_gzip(scope)
     plan, polling = await resolver.plan(await _parse(record, body, query, resolver.settings), trace)
-    # The callers' frames refer to the body too, and a held request would keep it for minutes.
+    # The outer frames refer to these too, and a held request would keep them for minutes.
     body.clear()
+    record.headers.clear()
+    scope["headers"].clear()
     record.fields["subscription"] = plan.subscription.metadata.full_name
+    ends_at = time.monotonic() + polling.wait_seconds
     resolution = await resolver.resolve(plan, polling, trace)
     if polling.wait_seconds and resolution.is_known(polling):
-        change = resolver.await_change(resolution, polling, trace)
-        resolution = await while_connected(receive, change)
+        hold = resolver.await_change(resolution, polling, trace, ends_at - time.monotonic())
+        del resolution  # It would keep the result in memory, outside the caches' bound.
+        resolution = await hold
     record.fields["cache"] = trace.cache
     timing = ", ".join([f"{stage};dur={s * 1000:.2f}" for stage, s in trace.seconds.items()])
-    headers = [(b"cache-status", _CACHE_STATUS[trace.cache]), (b"server-timing", timing.encode())]
-    return resolution.to_json(polling), headers
+    answer = await encode(resolution, polling, compressor if gzip else None)
+    answer.raw_headers += [
+        (b"cache-status", _CACHE_STATUS[trace.cache]),
+        (b"server-timing", timing.encode()),
+    ]
+    return answer
 
 
 async def _parse(

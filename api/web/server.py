@@ -1,8 +1,10 @@
 """Runs the application under uvicorn."""
 
-import gc
+import asyncio
 import ipaddress
 import socket
+from contextlib import suppress
+from functools import partial
 
 import structlog
 import uvicorn
@@ -10,8 +12,10 @@ from fastapi import FastAPI
 
 from api import logs
 from api.open_files import raise_open_file_limit
+from api.web import memory
 from api.web.app import create_app
 from api.web.auth import Tokens
+from api.web.connection import PIECE_BYTES, Connection, time_out_slow_callers
 from fetcher.errors import InvalidRequest
 from fetcher.service.resolver import Resolver
 from fetcher.settings import Settings
@@ -22,15 +26,29 @@ _BACKLOG = 4096
 
 
 class _DrainingServer(uvicorn.Server):
-    """Logs its URL once it listens, and answers held requests before it shuts down."""
+    """Serves each caller through a `Connection`, and answers held requests before it stops."""
 
     def __init__(self, config: uvicorn.Config, resolver: Resolver) -> None:
         super().__init__(config)
         self._resolver = resolver
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup(sockets)
+        # uvicorn cannot limit the time of a TLS handshake, so it is given no socket to listen on.
+        await super().startup([])
+        seconds = self._resolver.settings.caller_seconds
+        self._timeouts = asyncio.create_task(
+            time_out_slow_callers(self.server_state.connections, seconds)
+        )
         for listener in sockets or []:
+            server = await asyncio.get_running_loop().create_server(
+                partial(Connection, self.config, self.server_state, self.lifespan.state),
+                sock=listener,
+                backlog=_BACKLOG,
+                ssl=self.config.ssl,
+                ssl_handshake_timeout=seconds if self.config.ssl else None,
+                ssl_shutdown_timeout=seconds if self.config.ssl else None,
+            )
+            self.servers.append(server)
             host, port = listener.getsockname()[:2]
             host = f"[{host}]" if ":" in host else host
             url = f"{'https' if self.config.is_ssl else 'http'}://{host}:{port}"
@@ -41,9 +59,11 @@ class _DrainingServer(uvicorn.Server):
         structlog.get_logger().info("draining")
         self._resolver.long_polls.release()
         await super().shutdown(sockets)
+        self._timeouts.cancel()
 
 
 def serve(settings: Settings) -> None:
+    memory.limit_arenas()
     logs.configure(settings.log_level)
     tokens = Tokens(settings)
     listener = _listen(settings, tokens)
@@ -51,7 +71,7 @@ def serve(settings: Settings) -> None:
     resolver.warm()
     config = _config(settings, create_app(resolver, tokens))
     raise_open_file_limit()
-    gc.freeze()  # Objects made at start-up live for ever, so the collector can skip them.
+    memory.collect_less()
     _DrainingServer(config, resolver).run([listener])
 
 
@@ -66,7 +86,12 @@ def _listen(settings: Settings, tokens: Tokens) -> socket.socket:
                 f"refusing to listen on {settings.host} with no token: "
                 "set FETCHER_TOKEN, or pass --allow-unauthenticated"
             )
-        return socket.create_server(address, family=family, backlog=_BACKLOG)
+        listener = socket.create_server(address, family=family, backlog=_BACKLOG)
+        # Without this, the kernel takes megabytes of each answer that is not being read, and a slow
+        # reader's progress shows only in steps of that size. Connections inherit the option.
+        with suppress(AttributeError, OSError):
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * PIECE_BYTES)
+        return listener
     except OSError as error:
         where = f"{settings.host} port {settings.port}"
         raise InvalidRequest(f"cannot listen on {where}: {error.strerror}") from None
@@ -81,7 +106,6 @@ def _config(settings: Settings, app: FastAPI) -> uvicorn.Config:
         http="httptools",
         ws="none",
         lifespan="on",
-        backlog=_BACKLOG,
         log_config=None,
         access_log=False,
         proxy_headers=False,

@@ -54,7 +54,7 @@ async def webhook(request: Request) -> Pushed:
         raise RouteNotFound("webhooks are off; set FETCHER_WEBHOOK_SECRET to turn them on")
     record: RequestRecord = request.state.record
     headers = {k.decode("latin-1"): v.decode("latin-1") for k, v in record.headers.items()}
-    body = bytes(await read_body(record.headers, request.receive, resolver.settings))
+    body = bytes(await read_body(record, request.receive, resolver.settings))
     repositories = await asyncio.to_thread(pushed_repositories, headers, body, secret)
     await resolver.notify_push(repositories)
     record.fields["repositories"] = repositories

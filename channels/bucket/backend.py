@@ -17,17 +17,18 @@ import copy
 import threading
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from cachetools import LRUCache, TTLCache
+from cachetools import TTLCache
 
 from channels.bucket.listing import ListedObject, layout_of, without_markers
 from channels.bucket.tree import BucketTree, Outcome, is_passing
 from channels.transport import Deadline
 from fetcher.backend import Context, Revision, RevisionGone, Selector, Source, Tree
+from fetcher.cache.memory import MemoryCache
 from fetcher.errors import FetcherError, PathNotFound, Timeout
 from fetcher.formats.objects import json_digest
 
@@ -47,8 +48,8 @@ class BucketBackend:
         self._settings = context.settings
         self._lock = threading.Lock()
         self._buckets: Buckets | None = None
-        self._objects: LRUCache[tuple[str, ListedObject], bytes] = LRUCache(
-            self._settings.memory_cache_bytes // 8, lambda content: len(content) + 2 * _ITEM_BYTES
+        self._objects: MemoryCache[tuple[str, ListedObject], bytes] = MemoryCache(
+            context.memory, lambda content: len(content) + 2 * _ITEM_BYTES
         )
         self._open_trees: WeakValueDictionary[tuple[str, str], BucketTree] = WeakValueDictionary()
         self._needed: TTLCache[tuple[str, str], bool] = TTLCache(4096, _NEEDED_SECONDS)
@@ -122,12 +123,10 @@ class BucketBackend:
             except (FetcherError, RevisionGone) as failure:
                 # A copy has no traceback, which would keep the whole response in memory.
                 return copy.copy(failure)
-            with self._lock, suppress(ValueError):  # Raised if it is larger than the cache.
-                self._objects[source.identity, item] = content
+            self._objects.put((source.identity, item), content)
             return content
 
-        with self._lock:
-            known = {item: self._objects.get((source.identity, item)) for item in items}
+        known = {item: self._objects.get((source.identity, item)) for item in items}
         yield from ((item, content) for item, content in known.items() if content is not None)
         pool = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE, "bucket")
         try:

@@ -12,9 +12,7 @@ class FileBackend:
     def __init__(self, context: Context) -> None:
         settings = self._settings = context.settings
         file = DownloadFormat("the file", "max_file_bytes", join_chunks, len)
-        self._files = DownloadCache(
-            Http(settings), settings, file, settings.memory_cache_bytes // 32
-        )
+        self._files = DownloadCache(Http(settings), settings, file, context.memory)
 
     def pin(self, source: Source, selector: Selector) -> Revision:
         request = (source, source.url, Deadline(self._settings), login_of(source))

@@ -1,4 +1,4 @@
-"""Brings a commit into a store, with as small a pack as the server allows.
+"""Brings a commit with all its files into a store. partial.py is for servers that can send less.
 
 Nothing is downloaded if the store already has the commit and all its files. Otherwise there are
 three attempts, each made only if the server refuses the one before: the commit without its history
@@ -12,24 +12,34 @@ a walk of its trees has found every file. The store remembers which trees are co
 for the next commit visits only the folders that changed.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
+from channels.git.database import StoreBroken
 from channels.git.objects import TREE_GROWTH, GitObject, ObjectKind
 from channels.git.pack import Incomplete, Unpacker
 from channels.git.protocol import NoSuchObject, PackRequest, Ref, RefFilter, Remote
-from channels.git.store import GitStore, GitStores, Row, StoreBroken, TooLarge
-from channels.git.stream import Malformed, Refused
+from channels.git.reuse import take_over_files, take_over_history
+from channels.git.store import Extent, GitStore, GitStores, Row, TooLarge
+from channels.git.stream import Malformed, Refused, Truncated
 from channels.transport import Deadline
 from fetcher.backend import Entry, Source
 from fetcher.errors import LimitExceeded, RevisionNotFound
 from fetcher.settings import Settings
 
 # Few shallow commits are offered as haves, because the server walks the tree of each one.
-_SHALLOW_HAVES = 8
+SHALLOW_HAVES = 8
 _DEEP_HAVES = 256
+# An old login seldom has what the latest few lack.
+_DONORS = 3
+# What has arrived by the deadline may take this much longer to be stored, for the next try.
+_GRACE_SECONDS = 1
+_HEADER_BYTES = 12
+# A pack begins with its commit and the top folders. This much is on its way in any case.
+_START_BYTES = 32 * 1024
 ALL_TIPS = RefFilter(("HEAD", "refs/heads/", "refs/tags/"))
 
 Value = TypeVar("Value")
@@ -38,17 +48,18 @@ Value = TypeVar("Value")
 def with_store(
     stores: GitStores, source: Source, work: Callable[[GitStore], Value], kind: str = "git"
 ) -> Value:
-    """Run work on the source's existing store file, then on a new file, then in memory.
+    """Run work on the source's store. Try again if the store fails, and at last in memory.
 
     The server omits the objects that a store claims to have, so on the first try a missing object
-    may be the store's fault.
+    may be the store's fault. A damaged file is deleted, so the second try gets a new one.
     """
 
     def attempt(store: GitStore) -> Value:
         try:
             return work(store)
         except Incomplete:
-            store.discard()
+            # The file stays, or one login's broken commit would cost all others their objects.
+            store.forget_claims()
             raise
 
     with suppress(StoreBroken, Incomplete):
@@ -58,6 +69,10 @@ def with_store(
     return attempt(stores.in_memory())
 
 
+class _Enough(Exception):
+    """Leaves a pack unread, which drops its connection."""
+
+
 @dataclass(frozen=True)
 class Fetch:
     store: GitStore
@@ -65,35 +80,102 @@ class Fetch:
     settings: Settings
     deadline: Deadline
 
+    @property
+    def file_limit(self) -> int:
+        """The size of the largest file that can be read."""
+        return min(self.settings.max_file_bytes, self.settings.max_git_object_bytes)
+
     def commit(self, ref: Ref) -> GitObject:
         """Return the commit, with all its files in the store. History is fetched only if needed."""
-        commit = self._peel(ref.peeled)
+        commit = self.reuse(ref, prove=lambda: self._fetch_commit_only(ref))
         if commit and self._has_files(commit):
+            if not self.store.has_tip(id := commit.id(len(ref.id)), Extent.files):
+                self.store.add_tips([id], Extent.files)
             return commit
         omitted_size = 0
         try:
             self._download(ref)
         except LimitExceeded as error:
-            omitted_size = min(self.settings.max_file_bytes, self.settings.max_git_object_bytes) + 1
+            omitted_size = self.file_limit + 1
             try:
                 # With no haves, a file can be missing only because the filter left it out.
-                self._unpack(PackRequest([ref.id], (), True, f"blob:limit={omitted_size}"))
+                self.unpack(PackRequest([ref.id], (), True, f"blob:limit={omitted_size}"))
             except Refused:
                 raise error from None
-        commit = self._peel(ref.peeled)
+        commit = self.peel(ref.peeled)
         if not (commit and self._has_files(commit, omitted_size)):
             raise Incomplete
-        self.store.add_tips([commit.id(len(ref.id))], shallow=True)
+        self.store.add_tips([commit.id(len(ref.id))], Extent.files)
         return commit
+
+    def reuse(self, ref: Ref, prove: Callable[[], None]) -> GitObject | None:
+        """Return the commit if it is in the store, or can be taken over from another login.
+
+        `prove` has the server send the commit. It is called if the server has not named it.
+        """
+        if commit := self.peel(ref.peeled):
+            return commit
+        if donors := self.store.others_with(ref.peeled, _DONORS):
+            if not ref.moving:
+                prove()
+                if not self.store.held_among([ref.peeled]):
+                    return None
+            for donor in donors:
+                # The proof may have brought trees without their files, so those are not skipped.
+                take_over_files(
+                    self.store, donor, ref.peeled, self.settings, self.deadline, prune=ref.moving
+                )
+        return self.peel(ref.peeled)
+
+    def unpack(self, wanted: PackRequest, file_limit: float = math.inf) -> None:
+        with self.remote.pack(wanted) as pack:
+            self._unpacker(wanted).unpack(pack, file_limit)
+
+    def unpack_start(self, wanted: PackRequest, max_bytes: int, max_objects: int) -> bool:
+        """Store a pack, or its start if it is larger than this. Return whether that was all of it.
+
+        It is unpacked only after the connection is left, so that the server sends little in vain.
+        """
+        start = bytearray()
+        try:
+            with self.remote.pack(wanted) as pack:
+                for chunk in pack:
+                    start += chunk
+                    if len(start) >= _HEADER_BYTES and int.from_bytes(start[8:12]) > max_objects:
+                        max_bytes = min(max_bytes, _START_BYTES)
+                    if len(start) > max_bytes:
+                        del start[max_bytes:]
+                        raise _Enough
+        except _Enough:
+            return False
+        finally:
+            # A delta is dropped if its base is among what an earlier fetch did without.
+            with suppress(Truncated, Incomplete):
+                self._unpacker(wanted, _GRACE_SECONDS).unpack([bytes(start)])
+        return True
 
     def commits_behind(self, tips: set[str]) -> set[str]:
         """Fetch the history of these refs, if possible without files, and list its commits."""
-        if new := sorted(tips.difference(self.store.tips(len(tips) + _DEEP_HAVES, shallow=False))):
+        new = sorted(tips.difference(self.store.tips(len(tips) + _DEEP_HAVES, Extent.history)))
+        if new := [tip for tip in new if not self._reuse_history(tip)]:
             try:
                 self._receive(new, shallow=False, filter="tree:0")
             except Refused:
                 self._receive(new, shallow=False)
         return self._history(tips)
+
+    def _reuse_history(self, tip: str) -> bool:
+        """Take over the commits behind a ref, if another login has fetched them."""
+        for donor in self.store.others_with(tip, 1):
+            take_over_history(self.store, donor, tip, self.settings, self.deadline)
+            if self.store.held_among([tip]):
+                self.store.add_tips([tip], Extent.history)
+                return True
+        return False
+
+    def _fetch_commit_only(self, ref: Ref) -> None:
+        with suppress(Refused):
+            self.unpack_start(PackRequest([ref.id], (), True), _START_BYTES, 0)
 
     def _download(self, ref: Ref) -> None:
         for shallow in (True, False):
@@ -107,21 +189,23 @@ class Fetch:
     def _search_history(self, ref: Ref) -> None:
         """Fetch the history of every ref, for a server that refuses to send a commit by its id."""
         tips = {tip.id for tip in self.remote.refs(ALL_TIPS).values()}
-        if new := tips.difference(self.store.tips(len(tips), shallow=False)):
+        if new := tips.difference(self.store.tips(len(tips), Extent.history)):
             self._receive(sorted(new), shallow=False)
-        if self._get(ref.peeled) is None:
-            self._history(tips)  # The commit could be in a gap of the stored history.
-            raise NoSuchObject
+        commit = self.peel(ref.peeled)
+        if not (commit and self._has_files(commit)):
+            # The commit could be in a gap of the stored history, or be left from a partial fetch.
+            reachable = self._history(tips)
+            if commit is None or commit.id(len(ref.id)) not in reachable:
+                raise NoSuchObject
 
     def _receive(self, wants: Sequence[str], shallow: bool, filter: str = "") -> None:
-        haves = self.store.tips(_SHALLOW_HAVES if shallow else _DEEP_HAVES, shallow=shallow)
-        self._unpack(PackRequest(wants, haves, shallow, filter))
+        count, extent = (SHALLOW_HAVES, Extent.files) if shallow else (_DEEP_HAVES, Extent.history)
+        self.unpack(PackRequest(wants, self.store.tips(count, extent), shallow, filter))
         if not shallow:
-            self.store.add_tips(wants, shallow=False)
+            self.store.add_tips(wants, Extent.history)
 
-    def _unpack(self, wanted: PackRequest) -> None:
-        with self.remote.pack(wanted) as pack:
-            Unpacker(self.store, len(wanted.wants[0]), self.settings, self.deadline).unpack(pack)
+    def _unpacker(self, wanted: PackRequest, grace: float = 0) -> Unpacker:
+        return Unpacker(self.store, len(wanted.wants[0]), self.settings, self.deadline, grace)
 
     def _history(self, tips: set[str]) -> set[str]:
         """The commits that the tips lead to. Raises Incomplete if the stored history has gaps."""
@@ -132,12 +216,12 @@ class Fetch:
                 raise Incomplete
             if found.kind == ObjectKind.commit:
                 commits.add(id)
-            behind = set(_behind(found)) - seen
+            behind = set(found.predecessors()) - seen
             seen |= behind
             pending += behind
         return commits
 
-    def _peel(self, id: str) -> GitObject | None:
+    def peel(self, id: str) -> GitObject | None:
         """Follow annotated tags to their commit. Return None if the store lacks an object."""
         found = self._get(id)
         while found and found.kind == ObjectKind.tag:
@@ -169,7 +253,7 @@ class Fetch:
             entries = self._entries(id)
             blobs.update(entry.digest for entry in entries if entry.kind in ("file", "link"))
             yield from (entry.digest for entry in entries if entry.kind == "folder")
-        missing = blobs - self.store.blobs_among(blobs)
+        missing = blobs - self.store.blobs_among(blobs, self.file_limit)
         if missing and not omitted_size:
             raise Incomplete
         self.store.put([Row.omitted(id, ObjectKind.blob, omitted_size) for id in missing])
@@ -186,10 +270,3 @@ class Fetch:
     def _get(self, id: str, growth: int = 1) -> GitObject | None:
         self.deadline.check()
         return self.store.get(id, self.settings.max_git_object_bytes // growth)
-
-
-def _behind(found: GitObject) -> list[str]:
-    """A commit's parents, or the commit or tag that a tag points to."""
-    if found.kind == ObjectKind.tag and found.fields("type")[:1] in ([b"commit"], [b"tag"]):
-        return found.links("object")
-    return found.links("parent") if found.kind == ObjectKind.commit else []

@@ -8,44 +8,34 @@ that, and so must never be offered as a "have" in a fetch that needs them.
 """
 
 import re
-import threading
-from contextlib import suppress
 from functools import partial
-
-from cachetools import LRUCache
 
 from channels.git.fetch import ALL_TIPS, Fetch, with_store
 from channels.git.protocol import NoSuchObject, Remote
 from channels.git.store import GitStore, GitStores
 from channels.transport import Deadline
-from fetcher.backend import Source
+from fetcher.backend import Context, Source
+from fetcher.cache.memory import MemoryCache
 from fetcher.errors import SourceUnreachable
 from fetcher.formats.objects import json_digest
-from fetcher.settings import Settings
 
 
 class Histories:
     """Remembers the commits behind each set of refs, so an unchanged repository is not walked."""
 
-    def __init__(self, stores: GitStores, settings: Settings) -> None:
-        self._stores, self._settings = stores, settings
-        self._lock = threading.Lock()
-        self._known = LRUCache[str, str](
-            settings.memory_cache_bytes // 32, lambda ids: len(ids) + 200
-        )
+    def __init__(self, stores: GitStores, context: Context) -> None:
+        self._stores, self._settings = stores, context.settings
+        self._known: MemoryCache[str, str] = MemoryCache(context.memory, lambda ids: len(ids) + 200)
 
     def search(self, source: Source, remote: Remote, deadline: Deadline, digits: str) -> list[str]:
         """The commits that begin with the digits, and those of annotated tags that do."""
         refs = remote.refs(ALL_TIPS).values()
         tips = {ref.id: ref.peeled for ref in refs}
         key = json_digest([source.identity, tips])
-        with self._lock:
-            ids = self._known.get(key)
-        if ids is None:
+        if (ids := self._known.get(key)) is None:
             walk = partial(self._walk, source, remote, deadline, set(tips))
             ids = with_store(self._stores, source, walk, "history")
-            with self._lock, suppress(ValueError):  # Raised if it is larger than the cache.
-                self._known[key] = ids
+            self._known.put(key, ids)
         tagged = (commit for id, commit in tips.items() if id != commit and id.startswith(digits))
         return sorted({*re.findall(rf" ({digits}\w*)", ids), *tagged})
 

@@ -1,16 +1,17 @@
-"""Git's smart HTTP protocol."""
+"""Carries a conversation with a Git server (conversation.py) over smart HTTP."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from urllib.parse import unquote
 
 from cachetools import LRUCache
 from urllib3.util import parse_url
 
-from channels.git import protocol
-from channels.git.protocol import Advertisement, PackRequest, Ref, RefFilter
+from channels.git.conversation import Conversation, StatelessClient
+from channels.git.protocol import PackRequest, Ref, RefFilter
+from channels.git.screening import Advertisement, read_advertisement
 from channels.git.stream import Malformed, Refused, Stream, Truncated
 from channels.transport import Deadline, Http, Response, basic_auth
 from fetcher.backend import Source
@@ -46,11 +47,10 @@ class GitHttpClient:
             return self._known.get(source.identity)
 
     def remember(self, source: Source, endpoint: _Endpoint) -> None:
-        advertisement = endpoint.advertisement
-        if advertisement.refs:  # The refs are not reused, and there may be many.
-            advertisement = Advertisement(advertisement.capabilities, {})
         with self._lock:
-            self._known[source.identity] = _Endpoint(endpoint.url, advertisement)
+            self._known[source.identity] = _Endpoint(
+                endpoint.url, endpoint.advertisement.without_refs()
+            )
 
     def forget(self, source: Source) -> None:
         with self._lock:
@@ -65,31 +65,41 @@ class HttpRemote:
     def __init__(self, client: GitHttpClient, source: Source, deadline: Deadline) -> None:
         self._client, self._source, self._deadline = client, source, deadline
         self._settings = client.settings
+        self._discovered: _Endpoint | None = None
 
     def refs(self, wanted: RefFilter) -> dict[str, Ref]:
         known = self._client.cached_endpoint(self._source)
-        if known and known.advertisement.refs is None:
+        if known and known.advertisement.version == 2:
             # On failure, discover again: the server may have been replaced, or the repository
             # moved.
             with suppress(SourceInvalid, SourceNotFound, Malformed, Refused, Truncated):
                 return self._list(known, wanted)
-        endpoint = self._discover(wanted)
-        refs = endpoint.advertisement.refs
-        return self._list(endpoint, wanted) if refs is None else refs
+        return self._list(self._discover(wanted), wanted)
+
+    def can_filter(self) -> bool:
+        return self._endpoint().advertisement.can_filter
 
     @contextmanager
     def pack(self, wanted: PackRequest) -> Iterator[Iterator[bytes]]:
-        endpoint = self._client.cached_endpoint(self._source) or self._discover(RefFilter())
-        with self._post(endpoint, protocol.pack_request(endpoint.advertisement, wanted)) as stream:
-            yield protocol.read_pack(stream, endpoint.advertisement)
+        with self._conversation(self._endpoint()) as (conversation, drain):
+
+            def whole(pack: Iterator[bytes]) -> Iterator[bytes]:
+                yield from pack
+                drain()
+
+            yield whole(conversation.pack(wanted))
+
+    def _endpoint(self) -> _Endpoint:
+        known = self._discovered or self._client.cached_endpoint(self._source)
+        return known or self._discover(RefFilter())
 
     def _discover(self, wanted: RefFilter) -> _Endpoint:
         url = url_under(self._source.url, "info/refs", "service=git-upload-pack")
         with self._request("GET", url, _VERSION_2) as response:
             stream = self._body(response, "advertisement")
-            advertisement = protocol.read_advertisement(stream, wanted, self._settings)
+            advertisement = read_advertisement(stream, wanted, self._settings)
             stream.drain()
-        endpoint = _Endpoint(_upload_pack_beside(response), advertisement)
+        endpoint = self._discovered = _Endpoint(_upload_pack_beside(response), advertisement)
         # A redirect is never cached: it may be removed, and the old name be given to another
         # repository.
         if response.url == parse_url(url)._replace(auth=None).url:
@@ -99,21 +109,39 @@ class HttpRemote:
         return endpoint
 
     def _list(self, endpoint: _Endpoint, wanted: RefFilter) -> dict[str, Ref]:
-        with self._post(endpoint, protocol.refs_request(endpoint.advertisement, wanted)) as stream:
-            return protocol.read_refs(stream, wanted, self._settings)
+        with self._conversation(endpoint) as (conversation, drain):
+            refs = conversation.refs(wanted)
+            drain()
+            return refs
 
     @contextmanager
-    def _post(self, endpoint: _Endpoint, body: bytes) -> Iterator[Stream]:
+    def _conversation(
+        self, endpoint: _Endpoint
+    ) -> Iterator[tuple[Conversation, Callable[[], None]]]:
+        """Also yields a function that reads the response to its end, to keep the connection."""
         headers = {"Content-Type": f"{_MEDIA_TYPE}-request", "Accept": f"{_MEDIA_TYPE}-result"}
-        headers |= _VERSION_2 if endpoint.advertisement.refs is None else {}
+        headers |= _VERSION_2 if endpoint.advertisement.version == 2 else {}
+        responses, stream = ExitStack(), Stream((), self._settings)
+
+        def post(body: bytes) -> Stream:
+            nonlocal stream
+            response = responses.enter_context(self._request("POST", endpoint.url, headers, body))
+            if response.status == 400:
+                raise Refused
+            stream = self._body(response, "result")
+            return stream
+
+        def drain() -> None:
+            stream.drain()
+
         try:
-            with self._request("POST", endpoint.url, headers, body) as response:
-                if response.status == 400:
-                    raise Refused
-                stream = self._body(response, "result")
-                yield stream
-                stream.drain()
+            with responses:
+                yield (
+                    Conversation(StatelessClient, endpoint.advertisement, post, self._settings),
+                    drain,
+                )
         except Exception:
+            self._discovered = None
             self._client.forget(self._source)
             raise
 

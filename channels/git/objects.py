@@ -27,9 +27,12 @@ class ObjectKind(IntEnum):
     tag = 4
 
 
+_NAMES = {kind: kind.name.encode() for kind in ObjectKind}
+
+
 def new_hash(kind: ObjectKind, size: int, length: int) -> "hashlib._Hash":
     """Begin an object's id: SHA-1 if `length` is 40 hex digits, and otherwise SHA-256."""
-    head = f"{kind.name} {size}\0".encode()
+    head = b"%s %d\0" % (_NAMES[kind], size)
     return hashlib.sha1(head) if length == 40 else hashlib.sha256(head)
 
 
@@ -58,6 +61,12 @@ class GitObject(NamedTuple):
         if not (ids := self.links(name)):
             raise Malformed(f"a {self.kind.name} with no {name} line")
         return ids[0]
+
+    def predecessors(self) -> list[str]:
+        """A commit's parents, or the commit or tag that a tag points to."""
+        if self.kind == ObjectKind.tag and self.fields("type")[:1] in ([b"commit"], [b"tag"]):
+            return self.links("object")
+        return self.links("parent") if self.kind == ObjectKind.commit else []
 
     def entries(self, id_length: int) -> Iterator[tuple[str, Entry]]:
         if self.kind != ObjectKind.tree:

@@ -11,10 +11,12 @@ reader has no such check, so only its `apply_delta` is used. An object that is o
 one object passes through in pieces (large.py), and only its id is stored.
 """
 
+import math
+import re
+import time
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 
 from cachetools import LRUCache
 from dulwich.errors import ApplyDeltaError
@@ -35,6 +37,9 @@ _OVERHEAD = 256
 # This many compressed bytes inflate to 8 MiB at most.
 _PIECE_BYTES = 8192
 _MAX_NUMBER_BYTES = 10
+# Compressing a smaller object takes longer than all else that is done with it.
+_WORTH_COMPRESSING = 4096
+_DELTA_SIZES = re.compile(rb"[\x80-\xff]{0,9}[\0-\x7f]([\x80-\xff]{0,9}[\0-\x7f])")
 
 DeltaBase = int | str
 """What a delta applies to: an offset in the pack, or an id."""
@@ -44,10 +49,25 @@ class Incomplete(Exception):
     """An object that is needed is neither in the pack nor in the store."""
 
 
+class Oversized(Exception):
+    """The pack has a file that is over the limit given to `unpack`, and was not read further."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+
 class Unpacker:
     def __init__(
-        self, store: GitStore, id_length: int, settings: Settings, deadline: Deadline
+        self,
+        store: GitStore,
+        id_length: int,
+        settings: Settings,
+        deadline: Deadline,
+        grace: float = 0,
     ) -> None:
+        """For `grace` seconds from now, it goes on even if the deadline has passed."""
+        self._checks_from = time.monotonic() + grace
         self._store, self._id_length = store, id_length
         self._settings, self._deadline = settings, deadline
         self._limit, self._spool = settings.max_git_object_bytes, Spool(id_length, settings)
@@ -57,24 +77,29 @@ class Unpacker:
         self._batch: list[Row] = []
         self._batch_bytes = self._waiting_bytes = self._unpacked_bytes = 0
 
-    def unpack(self, chunks: Iterable[bytes]) -> None:
+    def unpack(self, chunks: Iterable[bytes], file_limit: float = math.inf) -> None:
+        """Read a pack. If that fails, the objects that have arrived are stored all the same."""
         stream = Stream(chunks, self._settings)
         if stream.exactly(8) not in (b"PACK\0\0\0\2", b"PACK\0\0\0\3"):
             raise Malformed("a pack with no valid header")
-        with closing(self._spool):
+        try:
             for _ in range(int.from_bytes(stream.exactly(4))):
-                self._read_object(stream)
+                self._read_object(stream, file_limit)
+        finally:
+            self._spool.close()
+            self._flush()
         # Skip the pack's checksum: every object has been hashed already.
         stream.exactly(self._id_length // 2)
         stream.drain()
         if self._waiting:
             raise Incomplete
-        self._flush()
 
-    def _read_object(self, stream: Stream) -> None:
+    def _read_object(self, stream: Stream, file_limit: float) -> None:
         offset = stream.position
         head = _read_number(stream)
         kind, size = head[0] >> 4 & 7, head[0] & 15 | _little_endian(head[1:]) << 4
+        if kind == ObjectKind.blob and size > file_limit:
+            raise Oversized(size)
         self._check_limits(size)
         if kind in (OFS_DELTA, REF_DELTA):
             base = self._read_base(stream, kind, offset)
@@ -100,8 +125,12 @@ class Unpacker:
             distance = (distance + 1) << 7 | byte & 127
         return offset - distance
 
+    def _check_time(self) -> None:
+        if time.monotonic() >= self._checks_from:
+            self._deadline.check()
+
     def _check_limits(self, size: int) -> None:
-        self._deadline.check()
+        self._check_time()
         self._unpacked_bytes += size + _OVERHEAD
         what = "the unpacked Git pack"
         if size > self._limit:
@@ -118,7 +147,8 @@ class Unpacker:
         elif isinstance(found, GitObject) and (size := _result_size(delta)) <= self._limit:
             self._check_limits(size)
             made = GitObject(found.kind, _apply(found.content, delta))
-            self._add(offset, made, zlib.compress(made.content, 1))
+            level = 0 if size < _WORTH_COMPRESSING else 1
+            self._add(offset, made, zlib.compress(made.content, level))
         else:
             self._add_large_delta(offset, found, [delta])
 
@@ -151,7 +181,7 @@ class Unpacker:
 
     def _in_time(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
         for piece in pieces:
-            self._deadline.check()
+            self._check_time()
             yield piece
 
     def _apply_waiting_deltas(self, offset: int) -> None:
@@ -175,14 +205,14 @@ class Unpacker:
         try:
             return self._store.get(id, self._limit)
         except TooLarge:
-            # An earlier fetch left this base out. A fetch into a new store will bring it along.
+            # An earlier fetch left this base out. A fetch with no haves will bring it along.
             raise Incomplete from None
 
     def _add(self, offset: int, made: GitObject, deflated: bytes) -> None:
         id = self._ids[offset] = made.id(self._id_length)
         if _cost(made) <= _RECENT_BYTES:
             self._recent[id] = made
-        self._keep(Row(id, made.kind.value, len(made.content), deflated))
+        self._keep(Row(id, int(made.kind), len(made.content), deflated))
 
     def _keep(self, row: Row) -> None:
         self._batch.append(row)
@@ -218,10 +248,9 @@ def _little_endian(number: bytes) -> int:
 
 def _result_size(delta: bytes) -> int:
     """Read the size of a delta's result, which follows the size of its base in the header."""
-    ends = [at + 1 for at, byte in enumerate(delta[: 2 * _MAX_NUMBER_BYTES]) if byte < 128]
-    if len(ends) < 2:
+    if not (sizes := _DELTA_SIZES.match(delta)):
         raise Malformed("a pack with a damaged delta")
-    return _little_endian(delta[ends[0] : ends[1]])
+    return _little_endian(sizes[1])
 
 
 def _apply(base: bytes, delta: bytes) -> bytes:

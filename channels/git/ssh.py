@@ -1,4 +1,4 @@
-"""Git over SSH, with paramiko.
+"""Carries a conversation with a Git server (conversation.py) over SSH, with paramiko.
 
 Every look-up and fetch logs in again, because a session that stayed open would keep working after
 its key was revoked.
@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import unquote
 
+from cachetools import LRUCache
 from paramiko import (
     AuthenticationException,
     Channel,
@@ -25,12 +26,13 @@ from paramiko import (
 )
 from paramiko.ssh_exception import IncompatiblePeer
 
-from channels.git import protocol
+from channels.git.conversation import Conversation, DuplexClient
 from channels.git.hostkeys import HostKeys
-from channels.git.protocol import Advertisement, PackRequest, Ref, RefFilter
+from channels.git.protocol import PackRequest, Ref, RefFilter
+from channels.git.screening import read_advertisement
 from channels.git.ssh_login import load_key
 from channels.git.stream import Malformed, Refused, Stream, Truncated
-from channels.transport import Deadline, check_allowed, connect
+from channels.transport import Deadline, check_allowed, connect, interruptible, shut_down
 from fetcher.backend import Source
 from fetcher.errors import InvalidRequest, SourceAuthFailed
 from fetcher.formats.urls import split
@@ -39,6 +41,7 @@ from fetcher.settings import Settings
 
 _CHUNK_BYTES = 1 << 16
 _KEPT_KEYS = 256
+_KNOWN_SOURCES = 2000
 _NO_SUCH_COMMAND = 127
 _NO_LFS_COMMAND = re.compile(rb"git-lfs-authenticate.*not found")
 
@@ -85,6 +88,8 @@ class SshClient:
         self.host_keys = HostKeys(settings)
         # Keys are cached, because decrypting one is slow by design.
         self.load_key = lru_cache(_KEPT_KEYS)(load_key)
+        self.lock = threading.Lock()
+        self.can_filter = LRUCache[str, bool](_KNOWN_SOURCES)
         # paramiko would log tracebacks, and text that the server sent.
         logging.getLogger("paramiko").setLevel(logging.CRITICAL + 1)
 
@@ -103,20 +108,21 @@ class SshRemote:
         self.warnings: tuple[Notice, ...] = ()
 
     def refs(self, wanted: RefFilter) -> dict[str, Ref]:
-        with self._upload_pack(wanted) as (channel, stream, advertisement):
-            refs = advertisement.refs
-            if refs is None:
-                channel.sendall(protocol.refs_request(advertisement, wanted))
-                refs = protocol.read_refs(stream, wanted, self._settings)
-            _end_session(channel)
-            return refs
+        with self._upload_pack(wanted) as conversation:
+            return conversation.refs(wanted)
+
+    def can_filter(self) -> bool:
+        with self._client.lock:
+            known = self._client.can_filter.get(self._source.identity)
+        if known is not None:
+            return known
+        with self._upload_pack(RefFilter()) as conversation:
+            return conversation.advertisement.can_filter
 
     @contextmanager
     def pack(self, wanted: PackRequest) -> Iterator[Iterator[bytes]]:
-        with self._upload_pack(RefFilter()) as (channel, stream, advertisement):
-            channel.sendall(protocol.pack_request(advertisement, wanted))
-            yield protocol.read_pack(stream, advertisement)
-            _end_session(channel)
+        with self._upload_pack(RefFilter()) as conversation:
+            yield conversation.pack(wanted)
 
     def lfs_login(self) -> bytes | None:
         """What `git-lfs-authenticate` prints, or None if the server has no such command."""
@@ -135,9 +141,20 @@ class SshRemote:
             return bytes(printed)
 
     @contextmanager
-    def _upload_pack(self, wanted: RefFilter) -> Iterator[tuple[Channel, Stream, Advertisement]]:
+    def _upload_pack(self, wanted: RefFilter) -> Iterator[Conversation]:
         with self._run(self._address.command) as (channel, stream):
-            yield channel, stream, protocol.read_advertisement(stream, wanted, self._settings)
+            advertisement = read_advertisement(stream, wanted, self._settings)
+            with self._client.lock:
+                self._client.can_filter[self._source.identity] = advertisement.can_filter
+
+            def send(request: bytes) -> Stream:
+                # A server that has left in the middle of the request may have said why.
+                with suppress(OSError):
+                    channel.sendall(request)
+                return stream
+
+            yield Conversation(DuplexClient, advertisement, send, self._settings)
+            _end_session(channel)
 
     @contextmanager
     def _run(self, command: str) -> Iterator[tuple[Channel, Stream]]:
@@ -236,15 +253,11 @@ def _end_session(channel: Channel) -> None:
 @contextmanager
 def _shut_down_at(deadline: Deadline, connection: socket.socket) -> Iterator[None]:
     """Shut the socket down at the deadline, since some of paramiko's waits take no timeout."""
-
-    def cut() -> None:
-        with suppress(OSError):
-            connection.shutdown(socket.SHUT_RDWR)
-
-    timer = threading.Timer(deadline.remaining(), cut)
+    timer = threading.Timer(deadline.remaining(), shut_down, [connection])
     timer.daemon = True
     timer.start()
     try:
-        yield
+        with interruptible(connection, deadline.lifetime):
+            yield
     finally:
         timer.cancel()

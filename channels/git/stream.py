@@ -85,4 +85,5 @@ class Stream:
 
     def section(self) -> Iterator[bytes]:
         while (content := self.packet()) is not None:
-            yield content
+            if content:
+                yield content

@@ -1,12 +1,16 @@
-"""A commit's files, read from the store as they are asked for."""
+"""A commit's files, read from the store as they are asked for.
+
+What the store lacks is fetched on demand if the server allows that (partial.py).
+"""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 
-from channels.git.objects import TREE_GROWTH, GitObject
-from channels.git.store import GitStore, StoreBroken, TooLarge
+from channels.git.database import StoreBroken
+from channels.git.objects import TREE_GROWTH, GitObject, ObjectKind
+from channels.git.store import GitStore, TooLarge
 from channels.git.stream import Malformed
-from fetcher.backend import CacheDamaged, Entry, Source
+from fetcher.backend import CacheDamaged, Entry, NotFetched, Source, Unfetched, Wanted
 from fetcher.errors import InvalidManifest, LimitExceeded, SourceInvalid
 from fetcher.formats import gitconfig
 from fetcher.settings import Settings
@@ -15,6 +19,8 @@ _ENTRY_BYTES = 250
 # No object has this digest. It marks a name that a folder gives to two different entries.
 _AMBIGUOUS = "ambiguous"
 _SERVER = re.compile(r"^([^/]*://[^/]*/?|[^/]*:/?|)")
+
+FetchParts = Callable[[Collection[Wanted]], Unfetched]
 
 
 class GitTree:
@@ -44,11 +50,15 @@ class GitTree:
             raise InvalidManifest(f"the commit has two entries named {path}; remove one")
         smaller = self._settings.max_file_bytes <= self._settings.max_git_object_bytes
         limit = "max_file_bytes" if smaller else "max_git_object_bytes"
-        return self._load(entry.digest, limit, f"the size of {path}").content
+        blob = self._load(Wanted(entry.digest, "file"), limit, f"the size of {path}")
+        if blob.kind != ObjectKind.blob:
+            raise SourceInvalid(f"{self._source} sent a {blob.kind.name} for the file {path}")
+        return blob.content
 
     def _parse(self, folder: str) -> dict[str, Entry]:
         id, shown = self._entry(folder).digest if folder else self._root, folder or "."
-        tree = self._load(id, "max_git_object_bytes", f"the listing of {shown}", TREE_GROWTH)
+        what = f"the listing of {shown}"
+        tree = self._load(Wanted(id, "listing"), "max_git_object_bytes", what, TREE_GROWTH)
         listing: dict[str, Entry] = {}
         try:
             for name, entry in tree.entries(len(id)):
@@ -64,18 +74,21 @@ class GitTree:
         folder, _, name = path.rpartition("/")
         return self.list(folder)[name]
 
-    def _load(self, id: str, limit: str, what: str, growth: int = 1) -> GitObject:
+    def _load(self, part: Wanted, limit: str, what: str, growth: int = 1) -> GitObject:
         try:
-            found = self._store.get(id, getattr(self._settings, limit) // growth)
+            found = self._store.get(part.digest, getattr(self._settings, limit) // growth)
         except TooLarge:
             named = self._settings.named(limit)
             raise LimitExceeded(f"{what} is over the limit {named}") from None
         except StoreBroken as error:
             raise CacheDamaged from error
         if found is None:
-            self._store.discard()
-            raise CacheDamaged
+            raise self._absent(part)
         return found
+
+    def _absent(self, part: Wanted) -> Exception:
+        self._store.discard()
+        return CacheDamaged()
 
     def _submodule_url(self, path: str) -> str:
         listed = self.list("").get(".gitmodules")
@@ -94,6 +107,25 @@ class GitTree:
                 f"{path} is a submodule with no URL in .gitmodules; add one, or ignore the folder"
             )
         return _absolute(url.decode(errors="replace"), self._source.url, path)
+
+
+class PartialGitTree(GitTree):
+    """The `PartialTree` of a commit."""
+
+    def __init__(
+        self, store: GitStore, root: str, source: Source, settings: Settings, fetch: FetchParts
+    ) -> None:
+        super().__init__(store, root, source, settings)
+        self._fetch = fetch
+
+    def fetch(self, wanted: Collection[Wanted]) -> Unfetched:
+        try:
+            return self._fetch(wanted)
+        except StoreBroken as error:
+            raise CacheDamaged from error
+
+    def _absent(self, part: Wanted) -> Exception:
+        return NotFetched(part)
 
 
 def _absolute(url: str, parent: str, path: str) -> str:

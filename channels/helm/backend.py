@@ -18,8 +18,8 @@ class HelmBackend:
     def __init__(self, context: Context) -> None:
         self._settings = context.settings
         http = Http(self._settings)
-        self._registries = Registries(http, self._settings)
-        self._repositories = Repositories(http, self._registries, self._settings)
+        self._registries = Registries(http, context)
+        self._repositories = Repositories(http, self._registries, context)
 
     def pin(self, source: Source, selector: Selector) -> Revision:
         if not selector.chart:

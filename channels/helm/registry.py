@@ -11,7 +11,6 @@ neither. registry_client.py handles the login.
 
 import hashlib
 import re
-import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,13 +18,13 @@ from functools import partial
 from typing import Any
 from urllib.parse import urljoin
 
-from cachetools import LRUCache
 from requests.utils import parse_header_links
 
 from channels.helm.registry_client import LoginCache, RegistryClient, json_of, parse_object
 from channels.helm.version import ChartVersion, bare_digest, has_keywords, no_match, strings_in
 from channels.transport import Deadline, Http, Response
-from fetcher.backend import Selector, Source
+from fetcher.backend import Context, Selector, Source
+from fetcher.cache.memory import MemoryCache
 from fetcher.errors import (
     ChartNotFound,
     InvalidRequest,
@@ -35,7 +34,6 @@ from fetcher.errors import (
 )
 from fetcher.formats.semver import Version, best
 from fetcher.formats.urls import origin_of
-from fetcher.settings import Settings
 
 _CHART_LAYERS = ("application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/tar+gzip")
 # What registries, and proxies in front of them, answer if they take only GET.
@@ -56,13 +54,12 @@ class _Artifact:
 
 
 class Registries:
-    def __init__(self, http: Http, settings: Settings) -> None:
+    def __init__(self, http: Http, context: Context) -> None:
         self._http = http
-        self._settings = settings
+        self._settings = context.settings
         self._logins = LoginCache()
-        self._lock = threading.Lock()
-        self._artifacts: LRUCache[tuple[str, ...], _Artifact] = LRUCache(
-            settings.memory_cache_bytes // 128 + 1, lambda artifact: len(repr(artifact)) + 500
+        self._artifacts: MemoryCache[tuple[str, ...], _Artifact] = MemoryCache(
+            context.memory, lambda artifact: len(repr(artifact)) + 500
         )
 
     def find(self, source: Source, selector: Selector, deadline: Deadline) -> ChartVersion:
@@ -129,12 +126,10 @@ class Registries:
 
     def _artifact(self, client: RegistryClient, digest: str, deadline: Deadline) -> _Artifact:
         key = (*client.key, digest)
-        with self._lock:
-            artifact = self._artifacts.get(key)
+        artifact = self._artifacts.get(key)
         if artifact is None:
             artifact = _read_artifact(client, digest, deadline)
-            with self._lock, suppress(ValueError):  # Raised if it is larger than the cache.
-                self._artifacts[key] = artifact
+            self._artifacts.put(key, artifact)
         return artifact
 
 

@@ -9,7 +9,7 @@ from channels.helm.registry import Registries
 from channels.helm.version import ChartVersion, bare_digest, has_keywords, no_match
 from channels.transport import Deadline, Http, login_of
 from channels.transport.downloads import DownloadCache, DownloadFormat, join_chunks
-from fetcher.backend import Selector, Source
+from fetcher.backend import Context, Selector, Source
 from fetcher.errors import (
     ChartNotFound,
     InvalidRequest,
@@ -21,7 +21,6 @@ from fetcher.errors import (
 from fetcher.formats.objects import is_true
 from fetcher.formats.semver import best
 from fetcher.formats.urls import origin_of
-from fetcher.settings import Settings
 
 _ACCEPT_STALE = (
     'publish the chart again, or accept the archive with ignoreIndexDigests: "true" in the '
@@ -30,8 +29,8 @@ _ACCEPT_STALE = (
 
 
 class Repositories:
-    def __init__(self, http: Http, registries: Registries, settings: Settings) -> None:
-        self._registries = registries
+    def __init__(self, http: Http, registries: Registries, context: Context) -> None:
+        self._registries, settings = registries, context.settings
         parse = partial(read_index, settings=settings)
         index: DownloadFormat[Index] = DownloadFormat(
             "the index", "max_index_bytes", parse, lambda it: it.size
@@ -39,8 +38,8 @@ class Repositories:
         archive = DownloadFormat(
             "the archive", "max_chart_bytes", join_chunks, len, compressed=True
         )
-        self._indexes = DownloadCache(http, settings, index, settings.memory_cache_bytes // 16)
-        self._archives = DownloadCache(http, settings, archive, settings.memory_cache_bytes // 32)
+        self._indexes = DownloadCache(http, settings, index, context.memory)
+        self._archives = DownloadCache(http, settings, archive, context.memory)
 
     def find(self, source: Source, selector: Selector, deadline: Deadline) -> ChartVersion:
         index = self._indexes.get(source, _index_url(source), deadline, login_of(source)).content

@@ -14,17 +14,17 @@ import hashlib
 import threading
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from cachetools import LRUCache, TTLCache
+from cachetools import TTLCache
 
 from channels.transport.client import Http
 from channels.transport.policy import Deadline
 from channels.transport.response import Response
 from channels.transport.singleflight import ThreadSingleFlight
 from fetcher.backend import Source
+from fetcher.cache.memory import MemoryBudget, MemoryCache
 from fetcher.formats.urls import without_secrets
 from fetcher.settings import Settings
 
@@ -87,7 +87,7 @@ class DownloadCache(Generic[T]):
     """Downloads and parses files of one format. It is thread-safe."""
 
     def __init__(
-        self, http: Http, settings: Settings, format: DownloadFormat[T], max_bytes: int
+        self, http: Http, settings: Settings, format: DownloadFormat[T], memory: MemoryBudget
     ) -> None:
         self._http = http
         self._settings = settings
@@ -95,8 +95,8 @@ class DownloadCache(Generic[T]):
         self._single_flight: ThreadSingleFlight[Download[T]] = ThreadSingleFlight()
         self._lock = threading.Lock()
         self._validators: TTLCache[str, _Validator] = TTLCache(4096, _VALIDATOR_SECONDS)
-        self._parsed: LRUCache[str, Download[T]] = LRUCache(
-            max_bytes, lambda download: format.size_of(download.content) + _ENTRY_BYTES
+        self._parsed: MemoryCache[str, Download[T]] = MemoryCache(
+            memory, lambda download: format.size_of(download.content) + _ENTRY_BYTES
         )
 
     def get(
@@ -124,7 +124,7 @@ class DownloadCache(Generic[T]):
     def _recall(self, key: str) -> tuple[_Validator, Download[T]] | tuple[None, None]:
         with self._lock:
             validator = self._validators.get(key)
-            known = self._parsed.get(validator.digest) if validator else None
+        known = self._parsed.get(validator.digest) if validator else None
         return (validator, known) if validator and known else (None, None)
 
     def _receive(self, key: str, response: Response, deadline: Deadline) -> Download[T]:
@@ -146,12 +146,10 @@ class DownloadCache(Generic[T]):
             checksum.update(chunk)
         digest = checksum.hexdigest()
         with self._single_flight.exclusive(digest, body.deadline):
-            with self._lock:
-                known = self._parsed.get(digest)
+            known = self._parsed.get(digest)
             content = known.content if known else self._format.parse(body)
             download = Download(digest, content, body.framed)
-            with self._lock, suppress(ValueError):  # Raised if it is larger than the cache.
-                self._parsed[digest] = download
+            self._parsed.put(digest, download)
         return download
 
 

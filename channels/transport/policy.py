@@ -8,7 +8,9 @@ FETCHER_DENIED_NETWORKS is checked against addresses. `connect` resolves the nam
 to an address that it has checked, so a second DNS answer cannot lead elsewhere. HTTP and SSH both
 open their sockets with it.
 
-A `Deadline` is created for each look-up or fetch, and is passed to every step of it.
+A `Deadline` is created for each look-up or fetch, and is passed to every step of it. It ends
+early with the `Lifetime` in which it was created. Whatever waits on a socket does so inside
+`interruptible`, so that abandoned work frees its thread at once. Only a DNS query cannot be ended.
 """
 
 import posixpath
@@ -16,12 +18,15 @@ import re
 import socket
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
+from functools import partial
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Any
 from urllib.parse import unquote
 
 from fetcher.errors import SourceNotAllowed, SourceUnreachable, Timeout
 from fetcher.formats.urls import origin_of, split, without_secrets
+from fetcher.lifetime import Lifetime
 from fetcher.settings import Settings
 
 # Short, so that a dead address leaves time for the next one, or for the secondary channel.
@@ -33,12 +38,19 @@ _HIDDEN_PARENT = re.compile(r"(^|[/\\])\.\.($|[/\\;])")
 class Deadline:
     def __init__(self, settings: Settings, seconds: float | None = None) -> None:
         self._settings = settings
-        self._end = time.monotonic() + (settings.fetch_seconds if seconds is None else seconds)
+        self.lifetime = Lifetime.current()
+        """Kept here, because a deadline is also passed to other threads."""
+        end = time.monotonic() + (settings.fetch_seconds if seconds is None else seconds)
+        self._end = min(end, self.lifetime.ends_at)
+
+    @property
+    def lifetime_is_over(self) -> bool:
+        return self.lifetime.is_abandoned or self.lifetime.ends_at <= time.monotonic()
 
     def remaining(self) -> float:
         """Return the seconds left, which are above zero, or raise Timeout if there are none."""
         seconds = self._end - time.monotonic()
-        if seconds <= 0:
+        if seconds <= 0 or self.lifetime.is_abandoned:
             raise self.timeout_error()
         return seconds
 
@@ -47,6 +59,19 @@ class Deadline:
 
     def timeout_error(self) -> Timeout:
         return Timeout(f"the fetch took longer than {self._settings.named('fetch_seconds')}")
+
+
+def shut_down(connection: socket.socket) -> None:
+    """Wake whatever waits on the socket in another thread."""
+    # TLS inside a proxy's TLS wraps the socket. And a TLS socket's own method would switch
+    # encryption off under the other thread.
+    with suppress(OSError):
+        socket.socket.shutdown(getattr(connection, "socket", connection), socket.SHUT_RDWR)
+
+
+def interruptible(connection: socket.socket, lifetime: Lifetime) -> AbstractContextManager[None]:
+    """Shut the socket down if the lifetime is abandoned during the block."""
+    return lifetime.interruptible(partial(shut_down, connection))
 
 
 def is_allowed(url: str, settings: Settings) -> bool:
@@ -116,9 +141,10 @@ def connect_to_any(
 def _connect_to(family: int, address: Any, deadline: Deadline) -> socket.socket:
     connection = socket.socket(family, socket.SOCK_STREAM)
     try:
-        connection.settimeout(min(deadline.remaining(), _CONNECT_SECONDS))
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        connection.connect(address)
+        with interruptible(connection, deadline.lifetime):
+            connection.settimeout(min(deadline.remaining(), _CONNECT_SECONDS))
+            connection.connect(address)
         connection.settimeout(deadline.remaining())
     except BaseException:
         connection.close()

@@ -3,6 +3,9 @@
 urllib3's connections are subclassed for two reasons. They must open their sockets through
 `policy.connect`, which checks the address. And a socket's timeout applies to each read, whereas the
 deadline must cover the whole response.
+
+A socket is interruptible only during each handshake, write and read. In between, urllib3 may have
+returned it to the pool, where another fetch may have taken it.
 """
 
 import http.client
@@ -10,7 +13,8 @@ import io
 import socket
 import ssl
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 from requests import PreparedRequest
@@ -20,7 +24,8 @@ from urllib3 import HTTPConnectionPool, HTTPResponse, Timeout
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from channels.transport import policy
-from channels.transport.policy import Deadline
+from channels.transport.policy import Deadline, interruptible
+from fetcher.lifetime import Lifetime
 from fetcher.settings import Settings
 
 _IDLE_CONNECTIONS = 8
@@ -37,6 +42,7 @@ class _TimedReader(io.RawIOBase):
         self._stream = stream
         self._connection = connection
         self._end = time.monotonic() + (connection.gettimeout() or 0)
+        self._lifetime = Lifetime.current()
         self.at_end = False
 
     def readable(self) -> bool:
@@ -46,7 +52,10 @@ class _TimedReader(io.RawIOBase):
         if (seconds := self._end - time.monotonic()) <= 0:
             raise TimeoutError
         self._connection.settimeout(seconds)
-        count = self._stream.readinto(buffer)
+        with interruptible(self._connection, self._lifetime):
+            count = self._stream.readinto(buffer)
+        if self._lifetime.is_abandoned:  # Or the shutdown could pass for the end of the body.
+            raise TimeoutError
         self.at_end = count == 0
         return count
 
@@ -79,9 +88,27 @@ class GuardedConnection(HTTPConnection):
         super().__init__(*arguments, **options)
         self._settings = settings
         self._has_served = False
+        self._handshake = ExitStack()
+
+    def connect(self) -> None:
+        with self._handshake:
+            super().connect()
+
+    def send(self, data: Any) -> None:
+        if self.sock is None:
+            self.connect()
+        with interruptible(self.sock, Lifetime.current()):
+            super().send(data)
 
     def _new_conn(self) -> socket.socket:
         self._has_served = False
+        connection = self._open()
+        # TLS takes the socket object's descriptor away, so its handshake is ended through a copy.
+        copy = self._handshake.enter_context(connection.dup())
+        self._handshake.enter_context(interruptible(copy, Lifetime.current()))
+        return connection
+
+    def _open(self) -> socket.socket:
         seconds = self.timeout if isinstance(self.timeout, float) else None
         deadline = Deadline(self._settings, seconds)
         if self.proxy:  # The operator chose the proxy, so the denied networks do not apply to it.
@@ -136,8 +163,10 @@ class OriginPool(HTTPAdapter):
         # Each stale connection is closed, so the loop ends at the latest when a new one is opened.
         while True:
             timeout: Any = Timeout(total=deadline.remaining())
+            send = partial(self.send, request, stream=True, timeout=timeout, proxies=self._proxies)
             try:
-                response = self.send(request, stream=True, timeout=timeout, proxies=self._proxies)
+                # urllib3 cannot pass the lifetime to a connection, and this thread may have none.
+                response = deadline.lifetime.run(send)
             except StaleConnection:
                 continue
             raw: HTTPResponse = response.raw

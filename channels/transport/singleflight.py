@@ -18,9 +18,24 @@ T = TypeVar("T")
 class _Slot(Generic[T]):
     """The lock for one key, and the latest run: when it began, and its result or error."""
 
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    changed: threading.Condition = field(default_factory=threading.Condition)
+    is_held: bool = False
     began: int = -1
     outcome: T | FetcherError = field(init=False)
+
+    def acquire(self, deadline: Deadline) -> None:
+        with deadline.lifetime.interruptible(self._wake), self.changed:
+            while self.is_held:
+                self.changed.wait(deadline.remaining())
+            self.is_held = True
+
+    def release(self) -> None:
+        self.is_held = False
+        self._wake()
+
+    def _wake(self) -> None:
+        with self.changed:
+            self.changed.notify_all()
 
 
 class ThreadSingleFlight(Generic[T]):
@@ -36,24 +51,27 @@ class ThreadSingleFlight(Generic[T]):
         """Hold the key's lock, waiting for it no longer than the deadline."""
         with self._lock:
             slot = self._slots.setdefault(key, _Slot())
-        if not slot.lock.acquire(timeout=deadline.remaining()):
-            raise deadline.timeout_error()
+        slot.acquire(deadline)
         try:
             yield slot
         finally:
-            slot.lock.release()
+            slot.release()
 
     def run(self, key: str, deadline: Deadline, work: Callable[[], T]) -> T:
         """Return the result of a run of `work` that began after this call, or raise its error.
 
         A run that is already under way may have read old data, so it is not joined. All the threads
-        that arrive during it share the next run.
+        that arrive during it share the next run. A failure is not shared if the lifetime of the
+        thread that ran has ended, because the others may still have time.
         """
         arrived = next(self._clock)
         with self.exclusive(key, deadline) as slot:
             if slot.began < arrived:
                 began = next(self._clock)
-                slot.outcome, slot.began = _attempt(work), began
+                outcome = _attempt(work)
+                if isinstance(outcome, FetcherError) and deadline.lifetime_is_over:
+                    raise outcome
+                slot.outcome, slot.began = outcome, began
             if isinstance(slot.outcome, FetcherError):
                 raise _copy(slot.outcome)
             return slot.outcome

@@ -1,6 +1,6 @@
 """Finds the units under a Subscription's path: plain files, kustomizations and charts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from fetcher.discover.ignore import IGNORE_FILE, KubernetesIgnore
@@ -12,6 +12,7 @@ from fetcher.models import Manifest, ReleaseInfo, Skipped
 from fetcher.plan import Plan
 from fetcher.plan.ocm import PackageFilter
 from fetcher.plan.targets import ChannelTarget
+from fetcher.sources.missing import Gathering, Step
 from fetcher.sources.reader import BadLink, TrackedReader
 from fetcher.text import encodable
 
@@ -63,26 +64,35 @@ class _UnitFinder:
         self._reader, self._target, self._wanted_chart = reader, target, wanted_chart
         self._ignore = KubernetesIgnore(reader, target.path)
         self._units = Units()
+        self._entry_count = 0
 
     def run(self) -> Units:
-        reader, root, count = self._reader, self._target.path, 0
-        pending = [(root, {reader.real_path(root)})]
-        while pending:
-            folder, above = pending.pop()
-            if self._take_as_unit(folder):
-                continue
-            entries = reader.entries(folder)
-            count += len(entries)
-            reader.settings.check("max_files", count, f"the number of files in {root or '.'}")
-            for name, entry in reversed(entries.items()):
-                path = join(folder, name)
+        root = self._target.path
+        pending = [(root, {self._reader.real_path(root)})]
+        with Gathering() as step:
+            while pending:
+                with step:
+                    folder, above = pending.pop()
+                    if not self._take_as_unit(folder):
+                        pending += self._walk(folder, above, step)
+        self._units.files.sort()
+        return self._units
+
+    def _walk(self, folder: str, above: set[str], step: Step) -> Iterator[tuple[str, set[str]]]:
+        """Visit a folder's entries. Yield each subfolder, with the real paths that lead to it."""
+        reader = self._reader
+        entries = reader.entries(folder)
+        self._entry_count += len(entries)
+        what = f"the number of files in {self._target.path or '.'}"
+        reader.settings.check("max_files", self._entry_count, what)
+        for name, entry in reversed(entries.items()):
+            path = join(folder, name)
+            with step:
                 if (
                     self._visit_entry(path, entry.kind)
                     and (real := reader.real_path(path)) not in above
                 ):
-                    pending.append((path, above | {real}))
-        self._units.files.sort()
-        return self._units
+                    yield path, above | {real}
 
     def _visit_entry(self, path: str, kind: str) -> bool:
         """Record the entry if it is a manifest file. Return whether it is a folder to walk."""

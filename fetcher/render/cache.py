@@ -5,18 +5,24 @@ sources and tenants: whoever can read the same inputs gets the same output. The 
 order: memory, disk, and Redis if replicas share one. A render with a Secret's values stays in
 memory. A job that failed on its content is remembered for a while, so that a broken chart does not
 run helm again for every poll.
+
+Namespaces take turns at the render slots. One whose renders are slow may fill them all, but gives
+one up as soon as another namespace needs it. The render that is stopped for this starts over later.
 """
 
 import copy
+from functools import partial
 from typing import TYPE_CHECKING
 
 import orjson
 from cachetools import TTLCache
 
 from fetcher.backend import Context
-from fetcher.cache.memory import MemoryCache
+from fetcher.cache.memory import MemoryCache, compact
 from fetcher.cache.singleflight import SingleFlight
-from fetcher.errors import ContentError, LimitExceeded
+from fetcher.errors import ContentError, FetcherError, LimitExceeded
+from fetcher.fairness import Place, PreemptiveQueue
+from fetcher.lifetime import Lifetime
 from fetcher.metrics import Metrics
 from fetcher.render import plain
 from fetcher.render.job import Render, RenderJob, cache_key, encoding_json
@@ -26,6 +32,8 @@ if TYPE_CHECKING:
     from fetcher.cache.redis import RedisCache
 
 _ENTRY_BYTES = 300
+# Stopping a render wastes it, so a namespace whose renders all end sooner than this is waited for.
+_SLOW_SECONDS = 0.5
 
 
 def unpack(packed: bytes) -> Render:
@@ -35,24 +43,23 @@ def unpack(packed: bytes) -> Render:
 
 def _pack(render: Render) -> bytes:
     with encoding_json():
-        return orjson.dumps(render, default=vars)
+        return compact(orjson.dumps(render, default=vars))
 
 
 class RenderCache:
-    def __init__(
-        self, context: Context, metrics: Metrics, redis: "RedisCache | None", max_bytes: float
-    ) -> None:
+    def __init__(self, context: Context, metrics: Metrics, redis: "RedisCache | None") -> None:
         self._settings, self._disk = context.settings, context.disk
         self._metrics, self._redis = metrics, redis
         self._memory: MemoryCache[str, bytes] = MemoryCache(
-            max_bytes, lambda packed: len(packed) + _ENTRY_BYTES
+            context.memory, lambda packed: len(packed) + _ENTRY_BYTES
         )
         self._failed: TTLCache[str, ContentError] = TTLCache(
             2000, self._settings.failed_render_seconds
         )
         self._flights: SingleFlight[bytes] = SingleFlight()
-        # Half the threads can wait for a tool while the others write its input or parse its output.
-        self._runners = ThreadPool("render", 2 * self._settings.max_renders)
+        self._slots = PreemptiveQueue(self._settings.max_renders, _SLOW_SECONDS)
+        self._runners = ThreadPool("render", self._settings.max_renders)
+        metrics.render_queue.set_function(lambda: self._slots.waiting)
         self._disk_threads = ThreadPool("disk", 2)
 
     def of_file(self, content: bytes, path: str) -> bytes:
@@ -62,51 +69,57 @@ class RenderCache:
             self._memory.put(key, packed := _pack(plain.render_file(content, path, self._settings)))
         return packed
 
-    async def of_job(self, job: RenderJob) -> bytes:
+    async def of_job(self, job: RenderJob, namespace: str = "") -> bytes:
         packed = self._memory.get(job.key)
         self._metrics.looked_up("render", packed is not None)
         if failure := self._failed.get(job.key):
             raise copy.copy(failure)
-        return packed or await self._flights.run(job.key, lambda: self._load_or_render(job))
+        return packed or await self._flights.run(
+            job.key, partial(self._load_or_render, job, namespace)
+        )
 
     def close(self) -> None:
         self._runners.close()
         self._disk_threads.close()
 
-    async def _load_or_render(self, job: RenderJob) -> bytes:
+    async def _load_or_render(self, job: RenderJob, namespace: str) -> bytes:
         # Even the key must stay in memory, since it is a hash of the Secret's values.
-        packed = await (self._render(job) if job.sensitive else self._through_disk(job))
+        packed = await (
+            self._render(job, namespace) if job.sensitive else self._through_disk(job, namespace)
+        )
         self._memory.put(job.key, packed)
         return packed
 
-    async def _through_disk(self, job: RenderJob) -> bytes:
+    async def _through_disk(self, job: RenderJob, namespace: str) -> bytes:
         packed = await self._disk_threads.run(self._disk.get, "render", job.key)
         self._metrics.looked_up("disk", packed is not None)
         if packed is None:
-            packed = await self._through_redis(job)
+            packed = await self._through_redis(job, namespace)
             await self._disk_threads.run(self._disk.put, "render", job.key, packed)
         return packed
 
-    async def _through_redis(self, job: RenderJob) -> bytes:
+    async def _through_redis(self, job: RenderJob, namespace: str) -> bytes:
         if self._redis is None:
-            return await self._render(job)
+            return await self._render(job, namespace)
         packed = await self._redis.get(job.key)
         self._metrics.looked_up("shared", packed is not None)
         if packed is None:
-            await self._redis.put(job.key, packed := await self._render(job))
+            await self._redis.put(job.key, packed := await self._render(job, namespace))
         return packed
 
-    async def _render(self, job: RenderJob) -> bytes:
-        def run() -> bytes:
-            self._metrics.render_queue.dec()
+    async def _render(self, job: RenderJob, namespace: str) -> bytes:
+        while True:
+            lifetime = Lifetime()
+            await (slot := Place(self._slots, (namespace,), lifetime.abandon)).take()
             self._metrics.renders.labels(job.tool).inc()
-            return _pack(job.run())
-
-        self._metrics.render_queue.inc()
-        try:
-            return await self._runners.run(run)
-        except ContentError as error:
-            # A memory limit may be hit because of the machine's load, so it is tried again.
-            if not isinstance(error, LimitExceeded):
-                self._failed[job.key] = copy.copy(error)
-            raise
+            try:
+                packed = await self._runners.run_in(slot, lifetime, lambda: _pack(job.run()))
+            except FetcherError as error:
+                if lifetime.is_abandoned:
+                    continue
+                # A memory limit may be hit because of the machine's load, so it is tried again.
+                if isinstance(error, ContentError) and not isinstance(error, LimitExceeded):
+                    self._failed[job.key] = copy.copy(error)
+                raise
+            if not lifetime.is_abandoned:
+                return packed

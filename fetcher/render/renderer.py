@@ -6,13 +6,14 @@ only if it does not know that key. Reading always happens, so the read set is co
 """
 
 import asyncio
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from fetcher.discover.units import Units
-from fetcher.errors import RenderFailed, SourceNotAllowed
+from fetcher.errors import FetcherError, RenderFailed, SourceNotAllowed
 from fetcher.formats import sops
 from fetcher.formats.paths import join
 from fetcher.models import Notice, Skipped
@@ -24,11 +25,14 @@ from fetcher.render.cache import RenderCache, unpack
 from fetcher.render.job import STAND_IN, Render, RenderJob
 from fetcher.render.sandbox.tools import Tools
 from fetcher.settings import Settings
-from fetcher.sources.reader import TrackedReader
+from fetcher.sources.missing import Gathering, Missing
+from fetcher.sources.reader import NotOpenYet, TrackedReader
 from fetcher.sources.session import SourceSession
 from fetcher.text import encodable
 
 _HOOK_FOLDERS = ("prehook", "posthook")
+# Up to this size, joining the parts takes less time than handing them to a thread.
+_SMALL_BYTES = 32 * 1024
 
 _Parts = list[tuple[str, bytes]]
 """Each unit's path, with its render as the cache stores it."""
@@ -55,19 +59,26 @@ class Renderer:
         parts = await session.run(self._render_files, reader, units.files) if units.files else []
         preparers = self._preparers(units, reader, plan, whole.warnings)
         if plan.inputs_only:
+            read_ahead = _ReadAhead(preparers)
             for path in sorted(preparers):
-                await session.run(preparers[path], False)
+                await session.run(read_ahead.prepare, path)
                 whole.skipped.append(Skipped(origin=encodable(path) or ".", reason="inputsOnly"))
         else:
             parts += await self._run_jobs(preparers, plan, session, whole.warnings)
-        await session.run(_append, whole, parts, target.path)
+        if sum(len(packed) for _, packed in parts) <= _SMALL_BYTES:
+            _append(whole, parts, target.path)
+        else:
+            await session.run(_append, whole, parts, target.path)
         return whole
 
     def _render_files(self, reader: TrackedReader, paths: list[str]) -> _Parts:
         parts, size = [], 0
-        for path in paths:
-            parts.append((path, packed := self.cache.of_file(reader.read(path), encodable(path))))
-            self._check_size(size := size + len(packed))
+        with Gathering() as step:
+            for path in paths:
+                with step:
+                    packed = self.cache.of_file(reader.read(path), encodable(path))
+                    parts.append((path, packed))
+                    self._check_size(size := size + len(packed))
         return parts
 
     def _preparers(
@@ -98,7 +109,7 @@ class Renderer:
 
         If several fail, the error of the first path is raised, so that it is the same every time.
         """
-        pending = iter(sorted(preparers))
+        pending, read_ahead = iter(sorted(preparers)), _ReadAhead(preparers)
         parts: dict[str, bytes] = {}
         noticed: dict[str, tuple[Notice, ...]] = {}
         errors: dict[str, Exception] = {}
@@ -106,7 +117,7 @@ class Renderer:
         async def work() -> None:
             while not errors and (path := next(pending, None)) is not None:
                 try:
-                    job = await session.run(preparers[path], False)
+                    job = await session.run(read_ahead.prepare, path)
                     noticed[path] = job.warnings
                     parts[path] = await self._run_job(job, preparers[path], plan, session)
                     self._check_size(sum(map(len, parts.values())))
@@ -128,7 +139,7 @@ class Renderer:
         async def run(job: RenderJob) -> bytes:
             if job.encrypted and not plan.allows_ciphertext:
                 raise sops.refusal(job.encrypted)
-            return await self.cache.of_job(job)
+            return await self.cache.of_job(job, plan.namespace)
 
         async def with_all_inputs() -> bytes:
             return await run(await session.run(prepare, True))
@@ -150,6 +161,42 @@ class Renderer:
 
     def _check_size(self, size: int) -> None:
         self.settings.check("max_result_bytes", size, "the size of the result")
+
+
+class _ReadAhead:
+    """When a unit misses files, finds what the later units miss, so that one fetch brings all."""
+
+    def __init__(self, preparers: dict[str, _Prepare]) -> None:
+        self._preparers = preparers
+        self._unread = dict(sorted(preparers.items()))
+        self._lock = threading.Lock()
+
+    def prepare(self, path: str) -> RenderJob:
+        self._unread.pop(path, None)
+        try:
+            return self._preparers[path](False)
+        except Missing as missing:
+            # One thread is enough to look ahead.
+            if self._lock.acquire(blocking=False):
+                try:
+                    missing.needs += self._needs_of_unread()
+                finally:
+                    self._lock.release()
+            raise
+
+    def _needs_of_unread(self) -> list[Hashable]:
+        needs: list[Hashable] = []
+        for path, prepare in self._unread.copy().items():
+            try:
+                # The unit meets its error again when its turn comes.
+                with suppress(FetcherError):
+                    prepare(False)
+                self._unread.pop(path, None)
+            except NotOpenYet:
+                pass  # It is tried again, since an earlier unit may open the same source.
+            except Missing as missing:
+                needs += missing.needs
+        return needs
 
 
 def _has_volatile_fields(packed: bytes) -> bool:

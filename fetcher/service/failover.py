@@ -7,6 +7,8 @@ a source that is down is asked once for each request. The order is:
 2. The secondary channel, if the channel's own source was down, or refused or failed the handshake.
    An error in its content does not lead here, since a mirror would only hide it.
 3. Each of them again with last good pins, if every error so far was transient.
+4. The request's own last result. The last good pin is shared by all requests, and a revision is
+   fetched only in part, so that pin may lack the very files that this request needs.
 
 If nothing works, the caller gets the error of the first attempt.
 """
@@ -30,7 +32,7 @@ from fetcher.plan import Plan
 from fetcher.plan.targets import ChannelTarget
 from fetcher.service.pipeline import Pipeline
 from fetcher.service.response import Resolution
-from fetcher.sources.session import Failures, SessionReport, SourceSession
+from fetcher.sources.session import Failures, Pinned, SessionReport, SourceSession
 
 # How often one attempt starts over because a cached tree was damaged or a revision vanished.
 _MAX_RUNS = 3
@@ -48,6 +50,7 @@ class Failover:
     plan: Plan
     new_session: Callable[[Failures, bool], SourceSession]
     """Takes the failures so far, and whether last good pins may be used."""
+    oldest_stale: int | None
 
     async def resolve(self) -> Resolution:
         errors: list[FetcherError] = []
@@ -87,8 +90,27 @@ class Failover:
             if not isinstance(attempt.error, TransientError):
                 raise attempt.error
             if len(attempt.report.failures) == len(failures):
-                return attempt
+                return await self._last_result(target, failures) or attempt
             failures = attempt.report.failures
+
+    async def _last_result(self, target: ChannelTarget, failures: Failures) -> Resolution | None:
+        last = self.pipeline.last_result(self.plan, target)
+        if last is None or self.oldest_stale is None:
+            return None
+        shaped, inputs = last
+        session = self.new_session(failures, True)
+        try:
+            for known in inputs:
+                await session.pin(known.source, known.selector)  # Access may have been revoked.
+        except FetcherError:
+            return None
+        pinned = []
+        for known, (state, _) in zip(inputs, session.report().pinned, strict=True):
+            pin = state.good_pin_of(known.revision_key)
+            if pin is None or pin.observed_at < self.oldest_stale:
+                return None
+            pinned.append(Pinned(state, pin))
+        return Resolution(self.plan, target, shaped, SessionReport(pinned, failures, stale=True))
 
     async def _attempt(
         self, target: ChannelTarget, failures: Failures, allow_stale: bool
@@ -112,5 +134,7 @@ class Failover:
             else:
                 session.mark_pins_good()
                 return Resolution(self.plan, target, shaped, session.report())
+            finally:
+                session.close_readers()
             failures = session.report().failures
         return _Failed(error, session.report())

@@ -7,10 +7,12 @@ from fetcher.discover.units import discover
 from fetcher.plan import Plan
 from fetcher.plan.targets import ChannelTarget
 from fetcher.render.renderer import Renderer
-from fetcher.service.results import ResultCache
+from fetcher.service.response import Resolution
+from fetcher.service.results import ResultCache, ResultKey
 from fetcher.settings import Settings
 from fetcher.shape import Shaped, shape
-from fetcher.sources.session import SourceSession
+from fetcher.sources.reader import ReadSet
+from fetcher.sources.session import Input, SourceSession
 
 
 @dataclass(frozen=True)
@@ -23,8 +25,24 @@ class Pipeline:
         """Pin the source, and reuse the cached result unless a file that it read has changed."""
         await session.pin(target.source, target.selector)
         build = partial(self._build, plan, target, session)
-        key = plan.key, target.channel, self.renderer.tools.replacements()
-        return await self.results.reuse_or_build(key, session, build)
+        return await self.results.reuse_or_build(self._key(plan, target), session, build)
+
+    def last_result(
+        self, plan: Plan, target: ChannelTarget
+    ) -> tuple[Shaped, tuple[Input, ...]] | None:
+        return self.results.last(self._key(plan, target))
+
+    def read_sets(self, answer: Resolution) -> list[ReadSet | None]:
+        """What the answer read at each of its pins. None where the cache does not know it."""
+        pinned = answer.sources.pinned
+        inputs = self.results.inputs(self._key(answer.plan, answer.target))
+        read = {(i.source.identity, i.selector, i.revision_key): i.read_set for i in inputs}
+        keys = [(state.source.identity, state.selector, pin.revision.key) for state, pin in pinned]
+        # If an input has no pin here, the cached result is another one than this answer's.
+        return [read.get(key) if read.keys() <= set(keys) else None for key in keys]
+
+    def _key(self, plan: Plan, target: ChannelTarget) -> ResultKey:
+        return plan.key, target.channel, self.renderer.tools.replacements()
 
     async def _build(self, plan: Plan, target: ChannelTarget, session: SourceSession) -> Shaped:
         # The session times pin and open itself, since a later stage may reach further sources.

@@ -2,8 +2,10 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Callable
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +14,8 @@ import orjson
 from fetcher.backend import Context
 from fetcher.cache.disk import DiskCache
 from fetcher.cache.memory import MemoryCache
-from fetcher.errors import InvalidRequest
+from fetcher.errors import InvalidRequest, TransientError
+from fetcher.fairness import ReservingQueue
 from fetcher.metrics import Metrics, Trace
 from fetcher.models import Polling
 from fetcher.plan import Plan, make_plan
@@ -20,24 +23,29 @@ from fetcher.plan.ocm import parse
 from fetcher.render.cache import RenderCache
 from fetcher.render.renderer import Renderer
 from fetcher.render.sandbox.tools import Tools
-from fetcher.service.admission import Admission, Ticket
+from fetcher.service.admission import Admission
+from fetcher.service.changes import Comparisons
 from fetcher.service.failover import Failover
 from fetcher.service.longpoll import LongPolls
 from fetcher.service.pipeline import Pipeline
 from fetcher.service.response import Resolution, to_microseconds
 from fetcher.service.results import ResultCache
+from fetcher.service.watches import Watches
 from fetcher.settings import Settings
 from fetcher.sources.backends import Backends
-from fetcher.sources.pins import SECOND, Clock, PinCache
-from fetcher.sources.session import Freshness, SourceSession
+from fetcher.sources.clock import SECOND, Clock
+from fetcher.sources.pins import Freshness, PinCache
+from fetcher.sources.session import Failures, SourceSession
 from fetcher.sources.trees import TreeCache
-from fetcher.threads import ThreadPool
+from fetcher.threads import ThreadPool, ThreadShare
 
 if TYPE_CHECKING:
     from fetcher.cache.redis import RedisCache
 
 _POLLING_FIELDS = [field.alias for field in Polling.model_fields.values()]
-_READING_THREADS = 4
+_READING_THREADS = 8
+# The other threads are kept for namespaces that have none, since reading cannot be stopped.
+_SHARED_THREADS = 3
 
 
 class Resolver:
@@ -47,23 +55,26 @@ class Resolver:
         metrics = Metrics()
         self.settings, self.metrics = settings, metrics
         self.tools = Tools(settings, reveal_secrets=reveal_secrets)
-        self.long_polls = LongPolls(settings)
         context = Context(settings, DiskCache(settings.cache_dir, settings.disk_cache_bytes))
         self._clock, self._admission = Clock(), Admission(settings)
         self._backends = Backends(context, metrics)
         self._threads = ThreadPool("read", _READING_THREADS)
+        self._turns = ReservingQueue(_READING_THREADS, _SHARED_THREADS, _SHARED_THREADS)
         self._redis = _connect_redis(settings)
 
-        # These caches take 75% of the memory bound. The rest is left for the backends' own.
-        memory = settings.memory_cache_bytes
-        self._plans: MemoryCache[str, Plan] = MemoryCache(memory * 0.08, lambda plan: plan.size)
-        self._pins = PinCache(self._backends, self._clock, metrics, memory * 0.05)
-        self._trees = TreeCache(self._backends, metrics, memory * 0.3)
-        self._renders = RenderCache(context, metrics, self._redis, memory * 0.12)
-        results = ResultCache(metrics, memory * 0.2)
+        self.memory = memory = context.memory
+        self._plans: MemoryCache[str, Plan] = MemoryCache(memory, lambda plan: plan.size)
+        self._pins = PinCache(self._backends, self._clock, metrics, memory)
+        self._trees = TreeCache(self._backends, metrics, memory)
+        self._renders = RenderCache(context, metrics, self._redis)
+        comparisons = Comparisons(self._trees, metrics, memory)
+        results = ResultCache(comparisons, metrics, memory)
 
         self._pipeline = Pipeline(settings, Renderer(settings, self.tools, self._renders), results)
-        metrics.waiting.set_function(lambda: self._admission.waiting)
+        watches = Watches(self._session_for_watch, comparisons, self._clock)
+        self.long_polls = LongPolls(self._pipeline, watches, metrics, settings)
+        metrics.memory.set_function(lambda: memory.used)
+        metrics.waiting.set_function(lambda: self._admission.waiting + self._admission.queued)
         metrics.held.set_function(lambda: len(self.long_polls))
 
     def warm(self) -> None:
@@ -108,7 +119,7 @@ class Resolver:
             key = hashlib.sha256(rest).hexdigest()
             if (plan := self._plans.get(key)) is None:
                 size = 8000 + 4 * len(rest)
-                plan = await self._threads.run(
+                plan = await self._threads_for("").run(
                     make_plan, body, key, size, self._backends.types, self.settings
                 )
                 self._plans.put(key, plan)
@@ -116,37 +127,72 @@ class Resolver:
 
     async def resolve(self, plan: Plan, polling: Polling, trace: Trace) -> Resolution:
         """Run the other stages once. `waitSeconds` is left to `await_change`."""
-        ticket = Ticket(self._admission, plan.targets[0].source.url)
-        try:
-            return await self._resolve(plan, self._freshness(polling), trace, ticket.take)
-        finally:
-            ticket.release()
+        work = partial(self._resolve, plan, self._freshness(polling), trace)
+        return await self._admission.run(plan, work, polling.wait_seconds, self._has_room_to_hold)
 
-    async def await_change(self, first: Resolution, polling: Polling, trace: Trace) -> Resolution:
+    def await_change(
+        self, first: Resolution, polling: Polling, trace: Trace, seconds: float
+    ) -> Coroutine[Any, Any, Resolution]:
+        """Hold the request for up to `seconds`, which is what remains of its `waitSeconds`."""
+        plan = first.plan
+
         async def poll() -> Resolution:
-            # Held requests have a bound of their own, so their polls need no admission.
-            freshness = self._freshness(polling, held=True)
-            return await self._resolve(first.plan, freshness, trace, admit=lambda: None)
+            work = partial(self._resolve, plan, self._freshness(polling, held=True), trace)
+            # The request is counted as held already, and the hold has a time limit of its own.
+            return await self._admission.run(plan, work, 2 * polling.wait_seconds, lambda: True)
 
-        return await self.long_polls.hold(first, polling, max(1, self._max_age(polling)), poll)
+        return self.long_polls.hold(first, polling, seconds, max(1, self._max_age(polling)), poll)
+
+    def _has_room_to_hold(self) -> bool:
+        return len(self.long_polls) + self._admission.queued < self.settings.max_held
 
     async def _resolve(
         self, plan: Plan, freshness: Freshness, trace: Trace, admit: Callable[[], None]
     ) -> Resolution:
-        new_session = partial(
-            SourceSession,
+        new_session = partial(self._session, plan.namespace, freshness, trace, admit)
+        failover = Failover(self._pipeline, plan, new_session, freshness.oldest_stale)
+        began = time.monotonic()
+        try:
+            resolution = await failover.resolve()
+        except TransientError:
+            is_late = time.monotonic() - began > self.settings.fetch_seconds
+            if is_late or not freshness.assumed_outage:
+                raise
+            # There is no stale answer after all, so the source gets its full time.
+            patient = replace(freshness, oldest_stale=None, assumed_outage=False)
+            return await self._resolve(plan, patient, trace, admit)
+        if resolution.sources.stale:
+            self.metrics.stale.inc()
+        return resolution
+
+    def _session(
+        self,
+        namespace: str,
+        freshness: Freshness,
+        trace: Trace,
+        admit: Callable[[], None],
+        failures: Failures,
+        allow_stale: bool,
+    ) -> SourceSession:
+        return SourceSession(
+            failures,
+            allow_stale,
             pins=self._pins,
             trees=self._trees,
-            threads=self._threads,
+            threads=self._threads_for(namespace),
             settings=self.settings,
             freshness=freshness,
             trace=trace,
             admit=admit,
         )
-        resolution = await Failover(self._pipeline, plan, new_session).resolve()
-        if resolution.sources.stale:
-            self.metrics.stale.inc()
-        return resolution
+
+    def _session_for_watch(self, max_age: float) -> SourceSession:
+        freshness = Freshness(self._clock.now() - int(max_age * SECOND), None, shares_outages=True)
+        return self._session("", freshness, Trace(), lambda: None, {}, allow_stale=False)
+
+    def _threads_for(self, namespace: str) -> ThreadShare:
+        """The reading threads. Work of no namespace, such as planning, is one more group."""
+        return ThreadShare(self._threads, self._turns, namespace)
 
     def _max_age(self, polling: Polling) -> float:
         given = polling.max_age_seconds
@@ -155,7 +201,9 @@ class Resolver:
     def _freshness(self, polling: Polling, held: bool = False) -> Freshness:
         now, max_age = self._clock.now(), self._max_age(polling)
         # `notBefore` may come from a clock that runs ahead. No look-up can begin later than now.
-        floor = min(now, to_microseconds(polling.not_before)) if polling.not_before else 0
+        floor = 0
+        if polling.not_before:
+            floor = min(now, self._clock.from_system_time(to_microseconds(polling.not_before)))
         oldest = now - int((max(1, max_age) if held else max_age) * SECOND)
         oldest_stale = max(floor, now - int(self.settings.stale_seconds * SECOND))
         return Freshness(max(floor, oldest), oldest_stale if max_age else None, held)

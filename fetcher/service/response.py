@@ -1,7 +1,7 @@
 """A resolved request, and the JSON that the caller gets for it."""
 
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -10,6 +10,9 @@ from fetcher.plan import Plan
 from fetcher.plan.targets import ChannelTarget
 from fetcher.shape import Shaped
 from fetcher.sources.session import SessionReport
+
+RESULT_OPENING = b'{"result":'
+"""With a result and `Resolution.json_after_result`, this makes up a `ResolveResponse`."""
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -38,7 +41,7 @@ class Resolution(NamedTuple):
 
     @property
     def observed_at(self) -> int:
-        return min(pin.observed_at for _, pin in self.sources.pinned)
+        return min(pin.system_time for _, pin in self.sources.pinned)
 
     @property
     def revision(self) -> str:
@@ -50,11 +53,19 @@ class Resolution(NamedTuple):
 
     def to_json(self, polling: Polling) -> bytes:
         """Write a `ResolveResponse`. Pydantic would parse the cached result again to do so."""
+        result = None if self.is_known(polling) else orjson.Fragment(self.shaped.result)
+        return _dumps(self._envelope() | {"result": result})
+
+    def json_after_result(self) -> bytes:
+        """The end of a response that begins with its result, so that the beginning is shared."""
+        return b"," + _dumps(self._envelope()).removeprefix(b"{")
+
+    def _envelope(self) -> dict[str, Any]:
         schedule, _ = self.plan.schedule_rules.at(datetime.now(UTC))
         pinned, failures, stale = self.sources
         outages = [Notice(code=error.code, message=error.detail) for error in failures.values()]
         of_sources = [notice for _, pin in pinned for notice in pin.revision.warnings]
-        response = {
+        return {
             "digest": self.shaped.digest,
             "resultDigest": self.shaped.result_digest,
             "source": {
@@ -73,6 +84,8 @@ class Resolution(NamedTuple):
                 "requeueAfterSeconds": schedule.requeue_after_seconds,
             },
             "warnings": [*self.plan.warnings, *outages, *of_sources, *self.shaped.warnings],
-            "result": None if self.is_known(polling) else orjson.Fragment(self.shaped.result),
         }
-        return orjson.dumps(response, default=vars, option=orjson.OPT_UTC_Z)
+
+
+def _dumps(response: dict[str, Any]) -> bytes:
+    return orjson.dumps(response, default=vars, option=orjson.OPT_UTC_Z)

@@ -2,20 +2,27 @@
 
 A result is stored with its inputs: for each source, the revision and the read set. To reuse it, a
 request pins every one of those sources under its own credentials and freshness. If a revision has
-moved, the read set is compared with the new tree. So a commit to one app of a hundred rebuilds that
-app, and costs the others one comparison each.
+moved, the read set is checked against what changed. So a commit to one app of a hundred rebuilds
+that app, and costs the others next to nothing.
+
+The results themselves are stored apart, by their content. Fifty clusters that get the same
+manifests have fifty small entries, and one copy of the manifests.
 """
 
 import asyncio
+import hashlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
-from fetcher.cache.memory import MemoryCache
+from fetcher.cache.memory import MemoryBudget, MemoryCache
 from fetcher.cache.singleflight import SingleFlight
-from fetcher.errors import AccessError, ContentError
+from fetcher.errors import AccessError, ChartNotFound, ContentError, PathNotFound
 from fetcher.metrics import Metrics
+from fetcher.service.changes import Comparisons, is_untouched
 from fetcher.shape import Shaped
 from fetcher.sources.session import Input, SourceSession
+
+_ITEM_BYTES = 300
 
 ResultKey = tuple[str, str, int]
 """A plan's key, the channel that served it, and how often helm or kustomize had been replaced."""
@@ -24,22 +31,25 @@ Build = Callable[[], Awaitable[Shaped]]
 
 
 @dataclass(frozen=True, slots=True)
-class _CachedResult:
+class _Entry:
     shaped: Shaped
+    """It lacks its `result`."""
+    content_hash: bytes
     inputs: tuple[Input, ...]
 
     @property
     def size(self) -> int:
         """An estimate of its memory, in bytes."""
-        items = len(self.shaped.warnings) + sum(10 + len(i.read_set) for i in self.inputs)
-        return len(self.shaped.result) + 300 * items
+        items = len(self.shaped.warnings) + sum(5 + len(i.read_set) for i in self.inputs)
+        return _ITEM_BYTES * items
 
 
 class ResultCache:
-    def __init__(self, metrics: Metrics, max_bytes: float) -> None:
-        self._metrics = metrics
-        self._results: MemoryCache[ResultKey, _CachedResult] = MemoryCache(
-            max_bytes, lambda result: result.size
+    def __init__(self, comparisons: Comparisons, metrics: Metrics, memory: MemoryBudget) -> None:
+        self._comparisons, self._metrics = comparisons, metrics
+        self._entries: MemoryCache[ResultKey, _Entry] = MemoryCache(memory, lambda e: e.size)
+        self._contents: MemoryCache[bytes, bytes] = MemoryCache(
+            memory, lambda content: len(content) + _ITEM_BYTES
         )
         self._builds: SingleFlight[Shaped] = SingleFlight()
 
@@ -59,28 +69,62 @@ class ResultCache:
         # A build uses this request's session, so it is awaited directly and ends with the request.
         return await self._builds.start(key, self._build(key, session, build))
 
+    def last(self, key: ResultKey) -> tuple[Shaped, tuple[Input, ...]] | None:
+        """The last result with its inputs, which the caller has to check."""
+        entry = self._entries.get(key)
+        if entry is None or (content := self._contents.get(entry.content_hash)) is None:
+            return None
+        known = entry.shaped
+        # This is on the path of every cached answer, and `replace` takes three times as long.
+        shaped = Shaped(
+            known.digest, known.result_digest, content, known.warnings, known.inputs_digest
+        )
+        return shaped, entry.inputs
+
+    def inputs(self, key: ResultKey) -> tuple[Input, ...]:
+        return entry.inputs if (entry := self._entries.get(key)) else ()
+
     async def _build(self, key: ResultKey, session: SourceSession, build: Build) -> Shaped:
-        shaped = await build()
+        try:
+            shaped = await build()
+        except (PathNotFound, ChartNotFound):
+            self._entries.drop(key)  # An outage must not bring the deleted app back.
+            raise
         session.forget_unopened()
-        self._results.put(key, _CachedResult(shaped, await session.run(session.inputs)))
-        return shaped
+        content_hash, inputs = await session.run(
+            lambda: (hashlib.sha256(shaped.result).digest(), session.inputs())
+        )
+        if (content := self._contents.get(content_hash)) is None:
+            self._contents.put(content_hash, content := shaped.result)
+        self._entries.put(key, _Entry(replace(shaped, result=b""), content_hash, inputs))
+        for known in inputs:
+            self._comparisons.note(known.source, known.selector, known.read_set)
+        return replace(shaped, result=content)
 
     async def _reuse(self, key: ResultKey, session: SourceSession) -> Shaped | None:
         """The last result, if each of its sources can be pinned and still has what was read."""
-        if (cached := self._results.get(key)) is None:
+        if (last := self.last(key)) is None:
             return None
+        shaped, before = last
         inputs, moved = [], False
-        for known in cached.inputs:
+        for known in before:
             try:
                 revision = (await session.pin(known.source, known.selector)).revision
             except (AccessError, ContentError):
                 return None  # A new build may do without this source. If not, it fails in turn.
             if revision.key != known.revision_key:
-                tree = await session.tree(known.source, known.selector)
-                if not await session.run(known.read_set.still_matches, tree):
+                if not await self._still_matches(known, session):
                     return None
                 known, moved = replace(known, revision_key=revision.key), True
             inputs.append(known)
-        if moved:
-            self._results.put(key, _CachedResult(cached.shaped, tuple(inputs)))
-        return cached.shaped
+        if moved and (entry := self._entries.get(key)) and entry.inputs is before:
+            self._entries.put(key, replace(entry, inputs=tuple(inputs)))
+        return shaped
+
+    async def _still_matches(self, known: Input, session: SourceSession) -> bool:
+        source, selector = known.source, known.selector
+        changes = await self._comparisons.since(known.revision_key, session, source, selector)
+        if is_untouched(known.read_set, changes):
+            return True
+        self._comparisons.note(source, selector, known.read_set)
+        return await session.run(known.read_set.still_matches, await session.tree(source, selector))

@@ -17,6 +17,7 @@ from typing import Any
 
 import orjson
 
+from fetcher.cache.memory import compact
 from fetcher.discover.units import Units
 from fetcher.errors import EmptyResult
 from fetcher.formats.objects import json_digest, locate, object_id
@@ -101,7 +102,7 @@ def _serialise(shaping: Shaping) -> bytes:
         "hooks": [_to_wire(document) for document in documents if document.events],
         "skipped": [item.model_dump() for item in shaping.skipped],
     }
-    return orjson.dumps(result, default=vars)
+    return compact(orjson.dumps(result, default=vars))
 
 
 def _to_wire(document: Document) -> dict[str, Any]:

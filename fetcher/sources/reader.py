@@ -12,7 +12,7 @@ for every path, the same reads would happen and find the same, so the cached res
 """
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, KeysView, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -23,7 +23,8 @@ from fetcher.formats.paths import join
 from fetcher.settings import Settings
 from fetcher.sources.lfs import LfsReads
 from fetcher.sources.lfs_files import LFS_CONFIG, LfsSelector, lfs_server, parse_pointer
-from fetcher.sources.trees import OpenTree
+from fetcher.sources.missing import Gathering, Missing
+from fetcher.sources.trees import OpenTree, TreeNeed
 
 _MAX_LINKS = 40
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
@@ -64,6 +65,11 @@ class ReadSet:
     def __len__(self) -> int:
         return len(self._found)
 
+    @property
+    def reads(self) -> KeysView[_Read]:
+        """Each path, with whether its content was read, and not only its kind."""
+        return self._found.keys()
+
     def record(self, tree: OpenTree, path: str, content: bool) -> str | None:
         """Note a read of the path's kind, or of its content, and return what is there."""
         if (path, content) not in self._found:
@@ -72,7 +78,12 @@ class ReadSet:
 
     def still_matches(self, tree: OpenTree) -> bool:
         """Whether every read would find the same in this other revision."""
-        return all(_describe(tree, *read) == found for read, found in self._found.items())
+        with Gathering() as step:
+            for read, found in self._found.items():
+                with step:
+                    if _describe(tree, *read) != found:
+                        return False
+        return True
 
     def digest(self) -> str:
         """A hash that is the same for two revisions if the same reads found the same in both."""
@@ -99,6 +110,11 @@ def _describe(tree: OpenTree, path: str, content: bool) -> str | None:
     if entry is None:
         return None
     return f"{entry.kind} {entry.digest}" if content else entry.kind
+
+
+def _with_all_below(need: Hashable) -> TreeNeed:
+    assert isinstance(need, TreeNeed)
+    return TreeNeed(need.tree, need.wanted._replace(extent="listings"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +151,7 @@ class TrackedReader:
         """A folder's children, sorted by name. Links among them are listed, not followed."""
         place = self._require(folder, "folder")
         place.reader._record(place.path, content=True)
-        listing = place.reader.tree.listing(place.path)
+        listing = place.reader._listing(place.path)
         for name in listing:
             if name in ("", ".", "..") or "/" in name or "\0" in name:
                 raise InvalidManifest(f"{folder or '.'} holds an entry named {name!r}; remove it")
@@ -183,7 +199,24 @@ class TrackedReader:
         return lfs_server(self.source, config)
 
     def _record(self, path: str, content: bool) -> str | None:
-        return self.read_set.record(self.tree, path, content)
+        try:
+            return self.read_set.record(self.tree, path, content)
+        except Missing as missing:
+            raise self._widened(missing, path) from None
+
+    def _listing(self, folder: str) -> Mapping[str, Entry]:
+        try:
+            return self.tree.listing(folder)
+        except Missing as missing:
+            raise self._widened(missing, folder) from None
+
+    def _widened(self, missing: Missing, path: str) -> Missing:
+        """Within a folder that is being walked, ask for all levels of listings at once."""
+        while (path, True) not in self.read_set.reads:
+            if not path:
+                return missing
+            path = path.rpartition("/")[0]
+        return Missing(list(map(_with_all_below, missing.needs)))
 
     def _content(self, path: str) -> bytes:
         self._record(path, content=True)

@@ -8,29 +8,29 @@ access as a fetch.
 Readers work on threads, and a thread never waits for the network. When a reader reaches a source
 that is not open yet, it raises `NotOpenYet`. The session then fetches that source on the event
 loop, and runs the work again from its start. If that fetch failed, the reader raises the error at
-the same place, so work that can do without the source may catch it. Git LFS objects are
-fetched in the same way, many at a time (lfs.py).
+the same place, so work that can do without the source may catch it. Git LFS objects, and the files
+and folders of a partial tree, are fetched in the same way, many at a time (missing.py).
 
 A session decides nothing about outages. It is told which look-ups have already failed and whether
 it may fall back on last good pins, and afterwards it reports what it saw.
 """
 
 import copy
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Coroutine, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-from fetcher.backend import MemoryTree, RevisionGone, Selector, Source, Tree
-from fetcher.errors import FetcherError, TransientError
+from fetcher.backend import CacheDamaged, MemoryTree, RevisionGone, Selector, Source, Wanted
+from fetcher.errors import FetcherError, Timeout, TransientError
 from fetcher.metrics import Trace
 from fetcher.settings import Settings
-from fetcher.sources.lfs import LfsReads, ObjectsMissing
+from fetcher.sources.lfs import LfsNeed, LfsReads, Objects
 from fetcher.sources.lfs_files import LfsSelector, Pointer
-from fetcher.sources.pins import Pin, PinCache, PinKey, PinState
+from fetcher.sources.missing import Missing
+from fetcher.sources.pins import Freshness, Pin, PinCache, PinKey, PinState
 from fetcher.sources.reader import NotOpenYet, ReadSet, TrackedReader
-from fetcher.sources.trees import OpenTree, TreeCache
-from fetcher.threads import ThreadPool
+from fetcher.sources.trees import OpenTree, TreeCache, TreeNeed
 
 Value = TypeVar("Value")
 
@@ -38,15 +38,8 @@ Failures = Mapping[PinKey, FetcherError]
 """The look-ups and fetches that failed. A later attempt of the request does not repeat them."""
 
 
-class Freshness(NamedTuple):
-    """How old a pin a request accepts."""
-
-    oldest: int
-    """While the source answers, no pin that was observed before this time is used."""
-    oldest_stale: int | None
-    """The same bound for when the source is down. None if the request takes no stale answer."""
-    shares_outages: bool = False
-    """Whether a recent failed look-up is reused too, so long polls do not hammer a dead source."""
+class Threads(Protocol):
+    def run(self, work: Callable[..., Value], /, *arguments: Any) -> Awaitable[Value]: ...
 
 
 class Pinned(NamedTuple):
@@ -80,7 +73,7 @@ class SourceSession:
         *,
         pins: PinCache,
         trees: TreeCache,
-        threads: ThreadPool,
+        threads: Threads,
         settings: Settings,
         freshness: Freshness,
         trace: Trace,
@@ -124,20 +117,21 @@ class SourceSession:
         if tree := self._trees.cached(source, revision):
             return tree
         if isinstance(selector, LfsSelector):
-            return OpenTree(revision, MemoryTree({}))  # Its objects are fetched as they are read.
+            return OpenTree(source, revision, MemoryTree({}))  # Objects are fetched when read.
         return await self._fetch(key, partial(self._trees.open, source, revision))
 
     async def run(self, work: Callable[..., Value], *arguments: object) -> Value:
         """Run work on a thread. It starts over after each fetch that it turns out to need."""
         self.admit()
         lfs = LfsReads(self._trees.lfs, self._settings)
+        fetched: set[Hashable] = set()
         while True:
             try:
                 return await self._threads.run(lfs.run, partial(work, *arguments))
             except NotOpenYet as needed:
                 step = partial(self._open_for_work, needed.source, needed.selector)
-            except ObjectsMissing:
-                step = partial(lfs.fetch_missing, self._fetch_objects)
+            except Missing as missing:
+                step = partial(self._fetch_missing, missing.needs, lfs, fetched)
             await step()
 
     def inputs(self) -> tuple[Input, ...]:
@@ -174,6 +168,10 @@ class SourceSession:
         for state, pin in self._pinned.values():
             self._trees.drop(state.source, pin.revision)
 
+    def close_readers(self) -> None:
+        """They refer back to the session, so their trees would wait for the garbage collector."""
+        self._readers.clear()
+
     def _open_reader(self, source: Source, selector: Selector) -> TrackedReader:
         key = source.identity, selector
         if reader := self._readers.get(key):
@@ -186,9 +184,50 @@ class SourceSession:
         except FetcherError as error:
             self._unopened[source.identity, selector] = error
 
+    async def _fetch_missing(
+        self, needs: list[Hashable], lfs: LfsReads, fetched: set[Hashable]
+    ) -> None:
+        """Fetch what a run missed. `fetched` has the parts of trees that earlier runs missed."""
+        parts: dict[OpenTree, list[Wanted]] = {}
+        objects: list[LfsNeed] = []
+        for need in dict.fromkeys(needs):
+            if isinstance(need, LfsNeed):
+                objects.append(need)
+            elif isinstance(need, TreeNeed):
+                if need in fetched:
+                    raise CacheDamaged  # The tree has lost it again.
+                parts.setdefault(need.tree, []).append(need.wanted)
+        for tree, wanted in parts.items():
+            put_off = await self._fetch_parts(tree, wanted)
+            fetched.update(TreeNeed(tree, part) for part in wanted if part.digest not in put_off)
+        if objects:
+            await lfs.fetch(objects, self._fetch_objects)
+
+    async def _fetch_parts(self, tree: OpenTree, wanted: list[Wanted]) -> Container[str]:
+        """Fetch more of a partial tree, and return the digests that were put off.
+
+        A failure ends the work, and is not raised where the file is read. There a chart might do
+        without the file, and its result would then depend on what the server could send that day.
+        """
+        key = self._key_of(tree)
+        unfetched = await self._fetch(key, partial(self._trees.fetch, tree, wanted))
+        if error := next(filter(None, (unfetched.get(digest) for digest, _ in wanted)), None):
+            # The source works for other apps, so its pins are left alone.
+            if isinstance(error, TransientError):
+                self._failures[key] = copy.copy(error)
+            raise copy.copy(error)
+        return unfetched
+
+    def _key_of(self, tree: OpenTree) -> PinKey:
+        """The pin that gave the tree. For a tree of an earlier revision, a pin of its source."""
+        pins = {
+            key: pin for key, (_, pin) in self._pinned.items() if key[0] == tree.source.identity
+        }
+        return min(pins, key=lambda key: pins[key].revision.key != tree.revision_key)
+
     async def _fetch_objects(
         self, server: Source, selector: Selector, pointers: Sequence[Pointer]
-    ) -> Tree:
+    ) -> Objects:
         key = server.identity, selector
         try:
             return await self._fetch(key, partial(self._trees.lfs.download, server, pointers))
@@ -196,7 +235,7 @@ class SourceSession:
             self._unopened[key] = copy.copy(error)
             raise
 
-    async def _fetch(self, key: PinKey, fetch: Callable[[], Awaitable[Value]]) -> Value:
+    async def _fetch(self, key: PinKey, fetch: Callable[[], Coroutine[Any, Any, Value]]) -> Value:
         """Fetch from a source that is pinned, unless it has failed already in this request."""
         if failure := self._failures.get(_blamed(key)):
             raise copy.copy(failure)
@@ -204,7 +243,7 @@ class SourceSession:
         state = self._pinned[key].state
         try:
             with self.trace.stage("open", even_if_it_fails=True):
-                return await fetch()
+                return await self._pins.fetch(state, fetch, self._freshness)
         except RevisionGone:
             self._pins.mark_gone(state)
             raise
@@ -222,7 +261,10 @@ class SourceSession:
             with self.trace.stage("pin", even_if_it_fails=True):
                 if self._freshness.shares_outages and (outage := state.outage_since(oldest)):
                     raise copy.copy(outage)
-                return await self._pins.look_up(state, oldest)
+                # The answer will be stale in any case, so one time limit is enough for all sources.
+                failures = self._earlier_failures.values() if self._allow_stale else ()
+                is_late = any(isinstance(failure, Timeout) for failure in failures)
+                return await self._pins.look_up(state, self._freshness, is_late)
         except FetcherError as error:
             self._failures[_blamed(key)] = copy.copy(error)
             raise

@@ -100,10 +100,20 @@ class Repository:
         self.set_ref(f"refs/tags/{name}", sha)
         return sha
 
-    def allow_filters(self):
-        """Let clients ask for packs without some objects, as the large hosts do."""
+    def allow_filters(self, by_id=False):
+        """Let clients ask for packs without some objects, as the large hosts do.
+
+        Version 2 always sends any object by its id. Version 0 does so only with `by_id`.
+        """
+        self.configure(f"[uploadpack]\nallowFilter = true\nallowAnySHA1InWant = {by_id}")
+
+    def configure(self, text):
         with open(self.path / "config", "a") as config:
-            config.write("[uploadpack]\nallowFilter = true\n")
+            config.write(f"{text}\n")
+
+    def lose(self, id):
+        """Delete an object, as a damaged disk or a garbage collection does."""
+        (self.path / "objects" / id[:2] / id[2:]).unlink()
 
     def request(self, **options):
         return request("Git", self.url, **options)
@@ -156,12 +166,14 @@ def upload_pack(path, version, *options):
 class GitServer(WebServer):
     """`protocol=0` is a server that knows no version 2. It may also refuse `shallow` fetches, or
     any `by_sha` of a commit that no ref names. `packs` lists the size of each pack that was sent.
+    With `filters`, every repository allows them, and so may be fetched in part.
     """
 
-    def __init__(self, *, protocol=2, shallow=True, by_sha=True, **options):
+    def __init__(self, *, protocol=2, shallow=True, by_sha=True, filters=False, **options):
         programs.git()  # Installed now, and not within a fetch's time limit.
         super().__init__(**options)
         self.protocol, self.shallow, self.by_sha = protocol, shallow, by_sha
+        self.filters = filters
         self.folder = Path(tempfile.mkdtemp(prefix="git-server-"))
         self.repositories, self.packs = {}, []
 
@@ -173,6 +185,8 @@ class GitServer(WebServer):
         """Served at `/name.git`, which is its `url`, and at `/name`."""
         made = Repository(self.folder / f"{name}.git", f"{self.url}/{name}.git", default)
         self.repositories[name] = made
+        if self.filters:
+            made.allow_filters(by_id=True)
         if files is not None:
             made.commit(files)
         return made

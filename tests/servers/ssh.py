@@ -145,8 +145,8 @@ class _Listener(socketserver.ThreadingTCPServer):
 class SshServer:
     """Lets in the keys in `authorized`, and notes `users` and `commands`.
 
-    `fault` is "stall" or "cut" with a point: "banner", "login", "command" or "pack". `lfs_login`
-    is the exit status and the output of `git-lfs-authenticate`.
+    `fault` is "stall" or "cut" with a point: "banner", "login", "command" or "pack". `stalling`
+    is set once it stalls. `lfs_login` is the exit status and the output of `git-lfs-authenticate`.
     """
 
     def __init__(self, *, protocol=2, host="127.0.0.1"):
@@ -156,7 +156,7 @@ class SshServer:
         self.lfs_login = 127, "no such command"
         self.users, self.commands = [], []
         self.folder = Path(tempfile.mkdtemp(prefix="ssh-server-"))
-        self._closing = threading.Event()
+        self.stalling, self._closing = threading.Event(), threading.Event()
         self._listener = _Listener((host, programs.free_port()), None)
         self._listener.owner = self
         self.port = self._listener.server_address[1]
@@ -184,5 +184,6 @@ class SshServer:
         kind, where = self.fault
         if where == point:
             if kind == "stall":
+                self.stalling.set()
                 self._closing.wait()
             raise EOFError

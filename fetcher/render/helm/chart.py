@@ -31,6 +31,7 @@ from fetcher.render.helm.ignore import HelmIgnore
 from fetcher.render.helm.metadata import ChartMetadata, Dependency
 from fetcher.render.helm.needs import Needs, is_used_by_helm
 from fetcher.render.helm.values import Values, merge
+from fetcher.sources.missing import Gathering
 from fetcher.sources.reader import TrackedReader
 
 # Helm ignores the entries of charts/ that begin with a dot or an underscore.
@@ -136,23 +137,29 @@ class _Loader:
         vendored = _vendored(metadata) if wanted else {}
         turned_off = [path for path, chart in vendored.items() if chart in unused]
         fetched: dict[tuple[str, str], _Loaded] = {}
-        for index, dependency in enumerate(wanted):
-            if dependency.name in vendored.values():
-                continue
-            is_left_out = dependency.name in (broken if self.fetch_all else unused)
-            if is_left_out and (found := conditions.stand_in(dependency)):
-                stand_in = ChartFolder(found[1], is_partial=dependency.name not in broken)
-                fetched[dependency.name, found[0]] = _Loaded(
-                    dependency.name, found[0], stand_in, []
+        with Gathering() as step:
+            for index, dependency in enumerate(wanted):
+                if dependency.name in vendored.values():
+                    continue
+                is_left_out = dependency.name in (broken if self.fetch_all else unused)
+                if is_left_out and (found := conditions.stand_in(dependency)):
+                    stand_in = ChartFolder(found[1], is_partial=dependency.name not in broken)
+                    fetched[dependency.name, found[0]] = _Loaded(
+                        dependency.name, found[0], stand_in, []
+                    )
+                    continue
+                # Aliases of one chart share its files, so those cannot depend on one's values.
+                is_shared = sum(other.name == dependency.name for other in wanted) > 1
+                own = (
+                    None
+                    if values is None or is_shared
+                    else conditions.values_for(dependency, values)
                 )
-                continue
-            # Aliases of one chart share its files, so those cannot depend on the values of one.
-            is_shared = sum(other.name == dependency.name for other in wanted) > 1
-            own = None if values is None or is_shared else conditions.values_for(dependency, values)
-            chart = self._dependency(
-                chain, _locate(location, metadata, dependency, index), dependency, own
-            )
-            fetched[chart.name, chart.version] = chart
+                with step:
+                    chart = self._dependency(
+                        chain, _locate(location, metadata, dependency, index), dependency, own
+                    )
+                    fetched[chart.name, chart.version] = chart
         for chart in fetched.values():
             place = add_subchart(folder, "charts", chart.name, chart.folder)
             turned_off += [f"{place}/{inner}" for inner in chart.turned_off]

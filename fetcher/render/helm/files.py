@@ -12,6 +12,7 @@ from functools import partial
 from fetcher.errors import FetcherError, RenderFailed, TransientError
 from fetcher.formats.paths import join
 from fetcher.render.budget import Budget
+from fetcher.sources.missing import Gathering
 from fetcher.sources.reader import BadLink, TrackedReader, is_lfs_pointer
 
 ChartFiles = dict[str, bytes]
@@ -45,8 +46,10 @@ class ChartFolder:
     def require(self, is_needed: Callable[[str], bool]) -> bool:
         """Read those of the files set aside that are needed. Return whether there were any."""
         needed = sorted(filter(is_needed, self.set_aside))
-        for path in needed:
-            self.files.update(self.set_aside.pop(path)())
+        with Gathering() as step:
+            for path in needed:
+                with step:
+                    self.files.update(self.set_aside.pop(path)())
         return bool(needed)
 
 
@@ -70,22 +73,28 @@ class FolderReader:
     def read(self, folder: str = "") -> ChartFolder:
         found, reader, count = ChartFolder(), self.reader, 0
         pending = [(folder, {reader.real_path(join(self.root, folder))})]
-        while pending:
-            parent, above = pending.pop()
-            for name, entry in reader.entries(join(self.root, parent).rstrip("/")).items():
-                # Ignored entries count too, since the budget alone would not bound this walk.
-                count += 1
-                reader.settings.check(
-                    "max_files", count, f"the number of files in {self.root or '.'}"
-                )
-                path = join(parent, name)
-                if self.ignores(path, entry.kind in ("folder", "submodule")):
-                    continue
-                if entry.kind == "submodule" and not self.opens_submodules:
-                    found.set_aside[f"{path}/"] = partial(self._read_submodule, path)
-                    found.is_partial = True
-                elif real := self._take(found, path, above):
-                    pending.append((path, above | {real}))
+        with Gathering() as step:
+            while pending:
+                parent, above = pending.pop()
+                entries = {}
+                with step:
+                    entries = reader.entries(join(self.root, parent).rstrip("/"))
+                for name, entry in entries.items():
+                    # Ignored entries count too, since the budget alone would not bound this walk.
+                    count += 1
+                    reader.settings.check(
+                        "max_files", count, f"the number of files in {self.root or '.'}"
+                    )
+                    path = join(parent, name)
+                    if self.ignores(path, entry.kind in ("folder", "submodule")):
+                        continue
+                    if entry.kind == "submodule" and not self.opens_submodules:
+                        found.set_aside[f"{path}/"] = partial(self._read_submodule, path)
+                        found.is_partial = True
+                        continue
+                    with step:
+                        if real := self._take(found, path, above):
+                            pending.append((path, above | {real}))
         return found
 
     def _take(self, found: ChartFolder, path: str, above: set[str]) -> str | None:

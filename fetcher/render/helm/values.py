@@ -9,6 +9,7 @@ from fetcher.formats import gojson, sops, yamlio
 from fetcher.formats.paths import resolve_path
 from fetcher.models import Manifest, Notice
 from fetcher.plan.packages import ValuesFile
+from fetcher.sources.missing import Gathering
 from fetcher.sources.reader import TrackedReader
 
 
@@ -29,12 +30,16 @@ def merged_values(
 ) -> Values:
     merged: Manifest = {}
     warnings, encrypted = [], ""
-    for layer in layers:
-        if isinstance(layer, ValuesFile):
-            what = f"the valuesFile {layer.path}"
-            documents = _read(reader, chart, layer.path, is_helm_3)
-        else:
-            what, documents = "a valuesFrom or an inline value", [layer]
+    loaded: list[tuple[str, list[Manifest]]] = []
+    with Gathering() as step:
+        for layer in layers:
+            if isinstance(layer, ValuesFile):
+                with step:
+                    documents = _read(reader, chart, layer.path, is_helm_3)
+                    loaded.append((f"the valuesFile {layer.path}", documents))
+            else:
+                loaded.append(("a valuesFrom or an inline value", [layer]))
+    for what, documents in loaded:
         if is_helm_3 and len(documents) > 1:
             message = f"the documents of {what} are merged, whereas Helm 3 reads only the first"
             warnings.append(Notice(code="DiffersFromHelm", message=message))

@@ -20,6 +20,7 @@ from fetcher.render.kustomize import files
 from fetcher.render.kustomize.fields import pop_field, rewrite
 from fetcher.render.kustomize.staging import COPIES, Folder, Staging
 from fetcher.render.volatile import TemplateCalls, find_calls
+from fetcher.sources.missing import Gathering
 from fetcher.sources.reader import TrackedReader
 
 _HOME = f"{COPIES}/charts"
@@ -65,8 +66,10 @@ class ChartStager:
         entries = _maps(folder, pop_field(kustomization, "helmCharts"))
         for old in _maps(folder, pop_field(kustomization, "helmChartInflationGenerator")):
             entries.append({new: pop_field(old, name) for name, new in _OLD_SPELLINGS.items()})
-        for entry in entries:
-            self.add(folder, entry, home)
+        with Gathering() as step:
+            for entry in entries:
+                with step:
+                    self.add(folder, entry, home)
         if entries:
             kustomization.update(helmCharts=entries, helmGlobals={"chartHome": _HOME})
 
@@ -111,12 +114,15 @@ class ChartStager:
         contents: list[bytes] = []
 
         def add_values_file(reference: str) -> str:
-            contents.append(files.read(folder, reference))
-            return files.add(self.staging, folder, reference, contents[-1], changed=False)
+            with step:
+                contents.append(files.read(folder, reference))
+                return files.add(self.staging, folder, reference, contents[-1], changed=False)
+            return reference
 
-        rewrite(entry, "valuesFile", add_values_file)
-        below_inline = len(contents)
-        rewrite(entry, "additionalValuesFiles.*", add_values_file)
+        with Gathering() as step:
+            rewrite(entry, "valuesFile", add_values_file)
+            below_inline = len(contents)
+            rewrite(entry, "additionalValuesFiles.*", add_values_file)
         inline = entry["valuesInline"] = pop_field(entry, "valuesInline")
         contents.append(gojson.encode(inline))
         layers = [*contents[:below_inline], contents[-1], *contents[below_inline:-1]]

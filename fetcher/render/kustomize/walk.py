@@ -27,6 +27,7 @@ from fetcher.render.kustomize import fields, files, remotes, urls
 from fetcher.render.kustomize.charts import ChartStager
 from fetcher.render.kustomize.plugins import read_configs
 from fetcher.render.kustomize.staging import Folder, Staging, shown_reference
+from fetcher.sources.missing import Gathering
 
 _MAX_LOCAL_DEPTH = 50
 _NON_TRANSFORMING_KEYS = {"apiversion", "kind", "metadata", "resources", "bases"}
@@ -68,15 +69,23 @@ class Walk:
                 "it changes plugin configs, which is allowed only where Landlock keeps kustomize "
                 "off the network; write the configs out in full"
             )
-        self._follow(step, kustomization, fields.KUSTOMIZATION)
-        self.charts.add_all(folder, kustomization)
+        with Gathering() as part:
+            with part:
+                self._follow(step, kustomization, fields.KUSTOMIZATION)
+            self.charts.add_all(folder, kustomization)
         # It is staged as JSON, so that kustomize cannot parse it differently than it was parsed
         # here.
         self.staging.put(folder, name, gojson.encode(kustomization))
 
     def _follow(self, step: _Step, node: dict[str, Any], uses: Mapping[str, fields.Use]) -> None:
-        for name, use in uses.items():
-            fields.rewrite(node, name, partial(self._reference, step, use))
+        def replaced(use: fields.Use, reference: str) -> str:
+            with part:
+                return self._reference(step, use, reference)
+            return reference
+
+        with Gathering() as part:
+            for name, use in uses.items():
+                fields.rewrite(node, name, partial(replaced, use))
 
     def _reference(self, step: _Step, use: fields.Use, reference: str) -> str:
         """Stage the target of a reference, and return the reference that replaces it."""
@@ -158,10 +167,12 @@ class Walk:
         """Stage the files that plugin configs refer to, and return the rewritten configs."""
         configs = read_configs(owner, content, name)
         before = copy.deepcopy(configs)
-        for config in configs:
-            self._follow(_Step((owner,)), config, fields.PLUGINS.get(config["kind"], {}))
-            if config["kind"] == "HelmChartInflationGenerator":
-                self.charts.add_plugin(owner, config)
+        with Gathering() as part:
+            for config in configs:
+                with part:
+                    self._follow(_Step((owner,)), config, fields.PLUGINS.get(config["kind"], {}))
+                    if config["kind"] == "HelmChartInflationGenerator":
+                        self.charts.add_plugin(owner, config)
         if configs == before:
             return files.as_utf8(content, name, owner.reader.settings)
         return yamlio.dump_all(configs).encode()

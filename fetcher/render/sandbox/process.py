@@ -21,14 +21,15 @@ import selectors
 import signal
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from fetcher.errors import LimitExceeded, Overloaded, RenderFailed, Timeout
+from fetcher.lifetime import Lifetime
 from fetcher.render.sandbox.landlock import Landlock
 from fetcher.settings import Settings
 
@@ -72,7 +73,6 @@ class Runner:
     def __init__(self, settings: Settings) -> None:
         self._landlock = Landlock() if settings.landlock else None
         self._running: set[Child] = set()
-        self._slots = threading.Semaphore(settings.max_renders)
         self._closed = False
 
     @property
@@ -82,7 +82,7 @@ class Runner:
     def run(self, command: Command) -> ToolResult:
         """Run a command. A fault of the content is returned, and any other is raised."""
         try:
-            with self._slots, self._started(command) as child, _kill_with_parent(child):
+            with self._started(command) as child, _kill_with_parent(child):
                 output, errors = _communicate(child, command)
         except OSError as error:
             raise _not_started(command.name, error) from error
@@ -106,7 +106,8 @@ class Runner:
             try:
                 if self._closed:
                     _kill(child)
-                yield child
+                with Lifetime.current().interruptible(partial(_kill, child)):
+                    yield child
             finally:
                 self._running.discard(child)
                 _kill(child)

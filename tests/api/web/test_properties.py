@@ -2,6 +2,9 @@
 
 import copy
 import itertools
+import os
+import random
+import re
 import subprocess
 
 import pytest
@@ -9,9 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.servers.git import Link
+from tests.servers.routes import FOLLOW_UP_BYTES, SMALL_BYTES, UNREAD_BYTES, bulky
 from tests.support.objects import chart, cm, request, secret, under
 from tests.support.properties import seeded
-from tests.support.service import COMMAND
+from tests.support.service import COMMAND, Service
 
 START = {
     "apps/plain/a.yaml": cm("a"),
@@ -37,17 +41,22 @@ EDITS = {
     "lib/values.yaml": ["v: relinked"],
     "new/n.yaml": [cm("n")],
 }
-EDIT = st.sampled_from([(path, content) for path in EDITS for content in EDITS[path]])
+ALL_EDITS = [(path, content) for path in EDITS for content in EDITS[path]]
+EDIT = st.sampled_from(ALL_EDITS)
+FOLDERS = ("apps", "apps/plain", "apps/overlay")
+
+
+def outcome(service, body):
+    """An error may name the source, whose URL is left out so that two servers can be compared."""
+    answer = service.post(body).json()
+    answer["detail"] = re.sub(r"\w+://\S+", "URL", answer.get("detail", ""))
+    return [answer.get(field) for field in ("code", "detail", "digest", "warnings", "result")]
 
 
 @pytest.mark.slow
 def test_a_warm_service_answers_what_a_cold_one_does(start_service, git):
     warm, cold = start_service(), start_service(memory_cache_bytes=1, disk_cache_bytes=1)
     names = itertools.count()
-
-    def outcome(service, body):
-        answer = service.post(body).json()
-        return [answer.get(field) for field in ("code", "detail", "digest", "warnings", "result")]
 
     @seeded(examples=12)
     @given(st.lists(EDIT, min_size=6, max_size=8))
@@ -57,11 +66,52 @@ def test_a_warm_service_answers_what_a_cold_one_does(start_service, git):
             if content != files.get(path):
                 repo.commit({path: content})
                 files[path] = content
-            for folder in ("apps", "apps/plain", "apps/overlay"):
+            for folder in FOLDERS:
                 body = repo.request(at={"git-path": folder})
                 assert outcome(warm, body) == outcome(cold, body)
 
     check()
+
+
+@pytest.fixture(scope="module")
+def warm_and_cold(tmp_path_factory):
+    nothing = {"memory_cache_bytes": 1, "disk_cache_bytes": 1}
+    with (
+        Service(tmp_path_factory.mktemp("warm"), git_small_bytes=SMALL_BYTES) as warm,
+        Service(tmp_path_factory.mktemp("cold"), **nothing) as cold,
+    ):
+        yield warm, cold
+
+
+def variant(choose):
+    """START with a few edits. A comment makes some texts too large to come with their commit."""
+    files = START | dict(choose.sample(ALL_EDITS, 3))
+    for path in choose.sample(sorted(files), 4):
+        if isinstance(files[path], str):
+            files[path] += f"\n# {bulky(choose.random())}\n"
+    return {path: content for path, content in files.items() if content}
+
+
+@pytest.mark.slow
+def test_a_warm_partial_fetch_answers_what_a_cold_whole_one_does(warm_and_cold, start_route, git):
+    """Each route has one history of its own, since a new repository costs Gitea a second.
+
+    One folder is asked for after each push, so each has skipped commits when its turn comes.
+    """
+    warm, cold = warm_and_cold
+    files, route, whole = START, start_route(START), git.repository(START)
+    choose, codes = random.Random(route.name), []
+    rounds = int(os.environ.get("PARTIAL_ROUNDS", 2 if "gitea" in route.name else 5))
+    for folder in FOLDERS * rounds:
+        gone, files = dict.fromkeys(files), variant(choose)
+        route.commit(gone | files)
+        whole.commit(gone | files)
+        expected = outcome(cold, whole.request(at={"git-path": folder}))
+        assert outcome(warm, route.request(folder)) == expected
+        codes.append(expected[0])
+    assert codes.count(None) > len(codes) // 2
+    assert sum(exchange.size > FOLLOW_UP_BYTES for exchange in route.proxy.exchanges) >= rounds
+    assert route.longest_reply < UNREAD_BYTES
 
 
 ODD = [None, "", "\0", "../x", "a\nb", "é" * 300, "-x", -1, 1e300, True, [], [None], {}, {"": {}}]

@@ -7,7 +7,9 @@ from tests.servers.charts import package
 from tests.servers.git import Link, Submodule
 from tests.servers.lfs import ATTRIBUTES, LfsServer, git_with_lfs, oid_of, pointer
 from tests.servers.ssh import SshServer
+from tests.support.load import in_background, stalled
 from tests.support.objects import basic, chart, cm, request, under
+from tests.support.programs import eventually
 from tests.support.service import Service
 from tests.support.web import Reply, trust
 
@@ -54,6 +56,19 @@ def test_manifests_values_and_archives_are_fetched_and_nothing_else(service, lfs
     answer = service.resolve(lfs.repository(files).request())
     assert answer.data == {"app": "1", "web": "large", "db": "default", "base": "1"}
     assert fetched(lfs) == sorted(map(oid_of, read.values()))
+
+
+def test_requests_that_miss_the_same_object_share_its_download(service, lfs):
+    files = {"apps/a/a.yaml": cm("a"), "apps/b.yaml": cm("b")}
+    repository = lfs.repository(lfs.keep(files))
+    one, both = (repository.request(at={"git-path": path}) for path in ("apps/a", "apps"))
+    with stalled(lfs, lambda call: oid_of(cm("a")) in call.path) as calls:
+        first = in_background(service.resolve, one)
+        eventually(lambda: calls)
+        second = in_background(service.resolve, both)
+        eventually(lambda: oid_of(cm("b")) in fetched(lfs))
+    assert (first.result().data, second.result().data) == ({"a": "1"}, {"a": "1", "b": "1"})
+    assert fetched(lfs) == sorted(map(oid_of, files.values()))
 
 
 @pytest.mark.parametrize("kustomized", [False, True], ids=["plain", "kustomization"])

@@ -101,13 +101,53 @@ def test_a_restart_fetches_no_pack_and_a_kill_in_a_fetch_does_no_harm(start_serv
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
-def test_a_full_disk_costs_only_time(start_service, server):
+def test_a_full_disk_costs_no_second_fetch_and_is_logged(start_service, server):
     # Under this limit, Python may leave bytecode files that are cut short.
     service = start_service(env={"PYTHONDONTWRITEBYTECODE": "1"})
     resource.prlimit(service.process.pid, resource.RLIMIT_FSIZE, (100_000, 100_000))
     repository = server.repository(FILES | {"large.bin": random.Random(0).randbytes(200_000)})
     assert service.resolve(repository.request()).data == DATA
-    assert stores(service.folder) == []
+    repository.commit({"a/app.yaml": cm("a", "2")})
+    assert service.resolve(repository.request()).data == DATA | {"a": "2"}
+    assert [size > 1000 for size in server.packs] == [True, False]
+    [line] = (line for line in service.lines() if "disk cache is full" in line["event"])
+    assert (line["level"], line["source"]) == ("warning", repository.url)
+
+
+def fill_disk(service):
+    [path] = stores(service.folder)
+    resource.prlimit(service.process.pid, resource.RLIMIT_FSIZE, (path.stat().st_size,) * 2)
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+def test_with_a_full_disk_a_new_token_reuses_what_is_on_disk(start_service, server):
+    service = start_service(env={"PYTHONDONTWRITEBYTECODE": "1"})
+    old, new = ({"accessToken": token} for token in ("old", "new"))
+    repository = server.repository(FILES | {"a.bin": random.Random(0).randbytes(200_000)})
+    service.resolve(repository.request(credentials=old))
+    fill_disk(service)
+    repository.commit({"b.bin": random.Random(1).randbytes(50_000)})
+    for login in (old, new):
+        assert service.resolve(repository.request(credentials=login)).data == DATA
+    assert len(server.packs) == 2
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+def test_with_a_full_disk_a_commit_that_is_gone_is_not_found(start_service, start):
+    service = start_service(env={"PYTHONDONTWRITEBYTECODE": "1"}, git_small_bytes=0)
+    heavy = f"{cm('b')}# {random.Random(0).randbytes(50_000).hex()}"
+    repository = start(GitServer, filters=True).repository(FILES | {"b/app.yaml": heavy})
+    old = repository.head()
+    service.resolve(repository.request(at={"git-path": "a"}))
+    fill_disk(service)
+    service.resolve(repository.request(at={"git-path": "b"}))
+    repository.set_ref("refs/heads/main", None)
+    repository.commit({"a.yaml": cm("a")})
+    for id in (old, repository.objects[repository.objects[old.encode()].tree][b"c"][1].decode()):
+        repository.lose(id)
+    service.refusal(
+        repository.request(at={"git-path": "c", "git-desired-commit": old}), "RevisionNotFound"
+    )
 
 
 # The remaining tests need direct access to the trees, so they use the backend protocol.

@@ -153,7 +153,7 @@ def test_waiters_share_a_download_but_never_one_that_began_before_them():
 
     def download():
         runs.append(len(runs) + 1)
-        eventually(lambda: len(arrived) == 4)
+        eventually(lambda: len(set(map(id, arrived))) == 3)
         return runs[-1]
 
     def ask():

@@ -137,4 +137,4 @@ def test_tiny_caches_cost_only_time(start_service, source):
     service = start_service(memory_cache_bytes=1, disk_cache_bytes=1)
     for value in ("two", "three"):
         source.publish(value)
-        assert service.resolve(source.request(maxAgeSeconds=3600)).data == {"web": value}
+        assert service.resolve(source.request()).data == {"web": value}

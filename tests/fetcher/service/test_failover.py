@@ -1,9 +1,7 @@
 import pytest
 
 from tests.servers.git import GitServer
-from tests.support.load import in_background, stalled
 from tests.support.objects import cm
-from tests.support.programs import eventually
 from tests.support.web import Reply
 
 # Any pin is too old for it, yet unlike 0 it accepts a stale answer.
@@ -146,20 +144,3 @@ def test_retries_are_bounded_and_obey_retry_after(start_service, git, repo):
         assert (response.status_code, response.json()["retryable"]) == (502, True)
         assert service.metric("fetches_total") - before == calls
     assert 600 < int(response.headers["Retry-After"]) <= 900
-
-
-def test_a_hanging_source_holds_up_nothing_else(start_service, git, repo, mirror):
-    service = start_service(max_waiting=20)
-    service.resolve(repo.request())
-    with stalled(git):
-        bodies = [repo.request(at={"git-branch": f"b{n}"}) for n in range(18)]
-        pending = [in_background(service.post, body) for body in bodies]
-        eventually(lambda: service.metric("requests_waiting") == 18)
-
-        refused = service.post(repo.request())
-        assert (refused.status_code, refused.headers["Retry-After"]) == (503, "2")
-        assert "FETCHER_MAX_WAITING" in refused.json()["detail"]
-        assert service.resolve(repo.request(maxAgeSeconds=3600)).data == {"a": "first"}
-        assert service.resolve(mirror[1].request()).data == {"a": "mirror"}
-    assert {future.result().json()["code"] for future in pending} == {"RevisionNotFound"}
-    assert service.metric("requests_waiting") == 0

@@ -5,7 +5,9 @@ import resource
 import socket
 import time
 from contextlib import ExitStack
+from datetime import datetime, timedelta
 from functools import partial
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
@@ -57,8 +59,8 @@ def test_a_hold_ends_with_a_failure(service, repo):
 def test_a_hold_outlasts_an_outage_and_ends_with_recovery(service, git, repo):
     body = waiting_request(service, repo, maxAgeSeconds=0.000001)
     git.intercept = lambda call: Reply(503)
-    pending, stale = hold(service, body), service.metric("stale_answers_total")
-    eventually(lambda: service.metric("stale_answers_total") > stale)
+    pending, calls = hold(service, body), len(git.calls)
+    eventually(lambda: len(git.calls) > calls)
     git.intercept = lambda call: None
     assert pending.result().json()["source"]["stale"] is False
 
@@ -71,19 +73,16 @@ def test_a_thousand_holds_take_no_threads_and_share_a_poll(service, repo):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
     with ExitStack() as connections:
-        for count in range(1, 1001):
+        for _ in range(1000):
             address = "127.0.0.1", urlsplit(service.url).port
             connections.enter_context(socket.create_connection(address)).sendall(
                 head.encode() + body
             )
-            if count % 500 == 0:  # More at once would be an overload.
-                eventually(lambda count=count: service.metric("requests_held") == count)
-        polls, fetches = (
-            service.metric("cache_lookups_total", cache="pin"),
-            service.metric("fetches_total"),
-        )
-        eventually(lambda: service.metric("cache_lookups_total", cache="pin") > polls + 1000)
+        eventually(lambda: service.metric("requests_held") == 1000)
+        woken, fetches = service.metric("wakeups_total"), service.metric("fetches_total")
+        eventually(lambda: service.metric("fetches_total") >= fetches + 2)
         assert service.metric("fetches_total") - fetches < 100
+        assert service.metric("wakeups_total") == woken
         assert psutil.Process(service.process.pid).num_threads() < 50
     eventually(lambda: service.metric("requests_held") == 0)
     eventually(lambda: service.metric("requests_total", status="499") == 1000)
@@ -152,3 +151,24 @@ def test_a_known_revision_ends_a_hold_at_any_commit(service, repo):
     pending = hold(service, waiting_request(service, repo) | {"knownRevision": repo.head()})
     commit = repo.commit({"other/b.yaml": cm("b")})
     assert pending.result().json()["source"]["revision"] == commit
+
+
+def test_polling_goes_on_when_the_clock_is_set_back(start_service, repo, tmp_path):
+    env = {
+        "PYTHONPATH": str(Path(__file__).with_name("clock")),
+        "STEP_BACK": str(tmp_path / "back"),
+    }
+    service = start_service(env=env)
+    before = service.resolve(repo.request())["source"]["observedAt"]
+    pending = hold(service, waiting_request(service, repo, maxAgeSeconds=1))
+    (tmp_path / "back").touch()
+    repo.commit({"app/a.yaml": cm("a", "new")})
+    assert value_in(pending) == "new"
+    # Callers are told the system's time, and `notBefore` is read as that too.
+    after = service.resolve(repo.request())["source"]["observedAt"]
+    assert datetime.fromisoformat(after) < datetime.fromisoformat(before)
+    known = service.resolve(repo.request(maxAgeSeconds=3600, notBefore=after))
+    assert known["source"]["observedAt"] == after
+    later = (datetime.fromisoformat(after) + timedelta(microseconds=1)).isoformat()
+    renewed = service.resolve(repo.request(maxAgeSeconds=3600, notBefore=later))
+    assert renewed["source"]["observedAt"] != after
