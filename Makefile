@@ -27,8 +27,7 @@ lint: $(READY)
 	$(BIN)/deptry .
 
 bench: $(READY)-bench
-	$(BIN)/python -m benchmarks.compare $(ARGS)
-	$(if $(findstring --only,$(ARGS)),,$(BIN)/python -m benchmarks.growth)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-reconciler: $(READY)
 	$(BIN)/python -m benchmarks.reconciler $(ARGS)

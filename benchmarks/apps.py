@@ -1,9 +1,20 @@
-"""A repository of apps: of every ten, four are plain, three kustomize and three Helm."""
+"""A repository of apps: of every ten, four are plain, three kustomize and three Helm.
 
+A plain app is ten files of one object each, and a kustomize app is an overlay on such a base.
+A Helm app is what `helm create` writes. A small app has three of the ten files.
+"""
+
+import subprocess
+import tempfile
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import Any, Literal
 
-Kind = Literal["plain", "kustomize", "helm"]
+from benchmarks import bulk
+from tests.support import programs
+
+Kind = Literal["plain", "kustomize", "helm", "small"]
 Files = dict[str, str]
 
 COMMITS = 200
@@ -16,7 +27,7 @@ metadata:
   name: {name}
   labels: {labels}
 spec:
-  replicas: {replicas}
+  replicas: 2
   selector:
     matchLabels: {labels}
   template:
@@ -79,6 +90,110 @@ metadata:
   labels: {labels}
 automountServiceAccountToken: false
 """
+_INGRESS = """\
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata:
+  name: {name}
+  labels: {labels}
+spec:
+  ingressClassName: public
+  tls:
+    - hosts:
+        - {name}.example.test
+      secretName: {name}-tls
+  rules:
+    - host: {name}.example.test
+      http:
+        paths:
+          - path: /
+            pathType: Prefix
+            backend:
+              service:
+                name: {name}
+                port:
+                  name: http
+"""
+_AUTOSCALER = """\
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  name: {name}
+  labels: {labels}
+spec:
+  scaleTargetRef:
+    apiVersion: apps/v1
+    kind: Deployment
+    name: {name}
+  minReplicas: 2
+  maxReplicas: 10
+  metrics:
+    - type: Resource
+      resource:
+        name: cpu
+        target:
+          type: Utilization
+          averageUtilization: 70
+"""
+_DISRUPTION_BUDGET = """\
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {name}
+  labels: {labels}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {labels}
+"""
+_NETWORK_POLICY = """\
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {name}
+  labels: {labels}
+spec:
+  podSelector:
+    matchLabels: {labels}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: ingress
+      ports:
+        - port: http
+          protocol: TCP
+"""
+_ROLE = """\
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {name}
+  labels: {labels}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+"""
+_ROLE_BINDING = """\
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {name}
+  labels: {labels}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {name}
+subjects:
+  - kind: ServiceAccount
+    name: {name}
+    namespace: team
+"""
 _OVERLAY = """\
 resources:
   - ../../base
@@ -96,11 +211,19 @@ patches:
         path: /spec/replicas
         value: 3
 """
-_NAMED_TEMPLATES = """\
-{{- define "app.labels" -}}
-{{ dict "app.kubernetes.io/name" .Release.Name "app.kubernetes.io/part-of" "shop" | toJson }}
-{{- end }}
-"""
+_MANIFESTS = {
+    "deployment.yaml": _DEPLOYMENT,
+    "service.yaml": _SERVICE,
+    "configmap.yaml": _CONFIG_MAP,
+    "serviceaccount.yaml": _ACCOUNT,
+    "ingress.yaml": _INGRESS,
+    "hpa.yaml": _AUTOSCALER,
+    "pdb.yaml": _DISRUPTION_BUDGET,
+    "networkpolicy.yaml": _NETWORK_POLICY,
+    "role.yaml": _ROLE,
+    "rolebinding.yaml": _ROLE_BINDING,
+}
+_CHART_NAME = "placeholder-name"
 
 
 @dataclass(frozen=True)
@@ -117,10 +240,14 @@ class App:
     def path(self) -> str:
         return f"{self.folder}/overlays/production" if self.kind == "kustomize" else self.folder
 
+    @property
+    def objects(self) -> int:
+        return 3 if self.kind in ("helm", "small") else len(_MANIFESTS)
+
     def files(self, release: int) -> Files:
         """From one release to the next, one file changes."""
-        build = {"plain": _plain, "kustomize": _kustomization, "helm": chart}[self.kind]
-        files = build(self.name, image_tag(release))
+        build = {"plain": _plain, "kustomize": _kustomization, "helm": chart, "small": _small}
+        files = build[self.kind](self.name, image_tag(release))
         return {f"{self.folder}/{path}": content for path, content in files.items()}
 
 
@@ -133,9 +260,9 @@ def first_of(kind: Kind) -> App:
 
 
 def write_history(repository: Any, apps: list[App]) -> None:
-    repository.commit({path: text for app in apps for path, text in app.files(0).items()})
-    for release in range(1, COMMITS):
-        repository.commit(apps[release % len(apps)].files(release))
+    first = {path: text for app in apps for path, text in app.files(0).items()}
+    releases = (apps[release % len(apps)].files(release) for release in range(1, COMMITS))
+    bulk.import_commits(repository.path, [first, *releases])
 
 
 def image_tag(release: int) -> str:
@@ -143,23 +270,30 @@ def image_tag(release: int) -> str:
 
 
 def chart(name: str, tag: str, version: str = "1.0.0") -> Files:
-    templates = _manifests(
-        name="{{ .Release.Name }}",
-        labels='{{ include "app.labels" . }}',
-        image='"{{ .Values.image.repository }}:{{ .Values.image.tag }}"',
-        replicas="{{ .Values.replicas }}",
-    )
-    return {
-        "Chart.yaml": f"apiVersion: v2\nname: {name}\nversion: {version}\n",
-        "values.yaml": f"replicas: 2\nimage:\n  repository: {_image(name)}\n  tag: {tag}\n",
-        "templates/_helpers.tpl": _NAMED_TEMPLATES,
-        **{f"templates/{path}": content for path, content in templates.items()},
-    }
+    files = {path: text.replace(_CHART_NAME, name) for path, text in _created_chart().items()}
+    files["values.yaml"] = files["values.yaml"].replace('tag: ""', f"tag: {tag}")
+    files["Chart.yaml"] = files["Chart.yaml"].replace("version: 0.1.0", f"version: {version}")
+    return files
+
+
+@cache
+def _created_chart() -> Files:
+    with tempfile.TemporaryDirectory() as home:
+        folder = Path(home, _CHART_NAME)
+        subprocess.check_output([programs.helm3(), "create", folder], env={"HOME": home})
+        files = sorted(path for path in folder.rglob("*") if path.is_file())
+        return {str(path.relative_to(folder)): path.read_text() for path in files}
 
 
 def _plain(name: str, tag: str) -> Files:
     labels = f"{{app.kubernetes.io/name: {name}, app.kubernetes.io/part-of: shop}}"
-    return _manifests(name=name, labels=labels, image=f"{_image(name)}:{tag}", replicas="2")
+    fields = {"name": name, "labels": labels, "image": f"{_image(name)}:{tag}"}
+    return {path: text.format(**fields) for path, text in _MANIFESTS.items()}
+
+
+def _small(name: str, tag: str) -> Files:
+    files = _plain(name, tag)
+    return {path: files[path] for path in ("deployment.yaml", "service.yaml", "configmap.yaml")}
 
 
 def _kustomization(name: str, tag: str) -> Files:
@@ -168,15 +302,6 @@ def _kustomization(name: str, tag: str) -> Files:
         **{f"base/{path}": content for path, content in base.items()},
         "base/kustomization.yaml": "resources:\n" + "".join(f"  - {path}\n" for path in base),
         "overlays/production/kustomization.yaml": _OVERLAY.format(repository=_image(name), tag=tag),
-    }
-
-
-def _manifests(**fields: str) -> Files:
-    return {
-        "deployment.yaml": _DEPLOYMENT.format(**fields),
-        "service.yaml": _SERVICE.format(**fields),
-        "configmap.yaml": _CONFIG_MAP.format(**fields),
-        "serviceaccount.yaml": _ACCOUNT.format(**fields),
     }
 
 

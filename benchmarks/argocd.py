@@ -15,7 +15,7 @@ import grpc
 import orjson
 
 from benchmarks.argocd_messages import message_classes
-from benchmarks.contender import KUBE_VERSION, NAMESPACE, Call, Wanted, comparable
+from benchmarks.contender import KUBE_VERSION, Call, Wanted, comparable
 from benchmarks.usage import Usage
 from fetcher.models import Manifest
 from tests.support import programs
@@ -120,7 +120,7 @@ class ArgoCD:
             appName=wanted.name,
             appLabelKey="app.kubernetes.io/instance",
             trackingMethod="annotation",
-            namespace=NAMESPACE,
+            namespace=wanted.namespace,
             kubeVersion=KUBE_VERSION,
             **fields,
         )

@@ -33,6 +33,7 @@ class Wanted:
     chart: str = ""
     revision: str = "main"
     login: tuple[str, str] | None = None
+    namespace: str = NAMESPACE
 
 
 class Contender(Protocol):
@@ -78,10 +79,15 @@ def round_and_round(calls: Sequence[Call], seconds: float) -> tuple[int, list[by
     return next(turns), replies
 
 
-def comparable(manifests: list[Manifest], own_annotation: str) -> list[Manifest]:
-    """Argo CD leaves the namespace and the order to its controller."""
+def comparable(manifests: list[Manifest], own_annotation: str = "") -> list[Manifest]:
+    """Argo CD leaves the namespace, the order and a chart's tests to its controller."""
+    kept = []
     for manifest in manifests:
         metadata = manifest["metadata"]
         metadata.setdefault("namespace", NAMESPACE)
-        del metadata["annotations"][own_annotation]
-    return sorted(manifests, key=lambda item: (item["kind"], item["metadata"]["name"]))
+        annotations = metadata.setdefault("annotations", {})
+        if own_annotation:
+            del annotations[own_annotation]
+        if annotations.get("helm.sh/hook") != "test":
+            kept.append(manifest)
+    return sorted(kept, key=lambda item: (item["kind"], item["metadata"]["name"]))

@@ -1,13 +1,14 @@
-"""How this service's time and memory grow with ten times the size, and what waiting costs."""
+"""How this service's time and memory grow with ten times the size."""
 
-import statistics
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
-from benchmarks import apps, ours, report, waiting
+from benchmarks import apps, ours, report
 from benchmarks.contender import Wanted, WrongAnswer, once_each, timed
 from benchmarks.lab import Lab
+from benchmarks.report import Options, Table
 from tests.servers.git import GitServer
 from tests.servers.minio import Minio
 from tests.support.objects import cm
@@ -15,7 +16,6 @@ from tests.support.objects import cm
 _FACTOR = 10
 _LINEAR = 1.2 * _FACTOR  # With a fifth for noise.
 _LEVEL = 1.5
-_OBJECTS_PER_APP = 4
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def _apps(lab: Lab, scale: float) -> Figures:
         wanted = {app: Wanted(app.name, repository.url, app) for app in fleet}
         idle = server.usage.resident_mib()
         cold, replies = once_each([server.prepare(it) for it in wanted.values()])
-        _expect(sum(len(server.objects(it)) for it in replies), len(fleet) * _OBJECTS_PER_APP)
+        _expect(sum(len(server.objects(it)) for it in replies), sum(it.objects for it in fleet))
         packs, renders = len(git.packs), server.renders()
         repository.commit(changed.files(apps.COMMITS))
         one, reply = timed(server.prepare(wanted[changed], fresh=True))
@@ -82,7 +82,7 @@ def _index(lab: Lab, scale: float) -> Figures:
     with ours.started(lab.new_folder()) as server:
         idle = server.usage.resident_mib()
         cold, reply = timed(server.prepare(wanted))
-        _expect(len(server.objects(reply)), _OBJECTS_PER_APP)
+        _expect(len(server.objects(reply)), apps.first_of("helm").objects)
         return {_COLD: cold * 1000, _MEMORY: server.usage.peak_mib() - idle}
 
 
@@ -98,12 +98,11 @@ _WORKLOADS: dict[str, tuple[Workload, int, str]] = {
 }
 
 
-def _rows(lab: Lab, name: str, runs: int, scale: float) -> Iterator[list[str]]:
+def _rows(lab: Lab, name: str, scale: float) -> Iterator[list[str]]:
     workload, size, noun = _WORKLOADS[name]
-    report.progress(name)
-    small, large = ([workload(lab, scale * it) for _ in range(runs)] for it in (1, _FACTOR))
-    for figure in small[0]:
-        low, high = (statistics.median(run[figure] for run in side) for side in (small, large))
+    small, large = (workload(lab, scale * it) for it in (1, _FACTOR))
+    for figure, low in small.items():
+        high = large[figure]
         yield [
             f"{report.amount(size * scale)} {noun}: {figure.label}",
             report.amount(low, figure.unit),
@@ -114,21 +113,9 @@ def _rows(lab: Lab, name: str, runs: int, scale: float) -> Iterator[list[str]]:
         ]
 
 
-def main() -> None:
-    parser = report.options(__doc__, [*_WORKLOADS, *waiting.MEASUREMENTS])
-    parser.add_argument("--runs", type=report.positive, default=1, help="at each size")
-    parser.add_argument("--scale", type=float, default=1, help="of both sizes, for a quick look")
-    given = parser.parse_args()
-    names = given.only or [*_WORKLOADS, *waiting.MEASUREMENTS]
-    with Lab() as lab:
-        if sized := [name for name in names if name in _WORKLOADS]:
-            rows = [row for name in sized for row in _rows(lab, name, given.runs, given.scale)]
-            report.print_table(["Work", "1x", f"{_FACTOR}x", "Ratio", "Target", "Result"], rows)
-        if held := [waiting.MEASUREMENTS[name] for name in names if name not in _WORKLOADS]:
-            rows = [row for measure in held for row in measure(lab)]
-            report.print_table(["Waiting", "Measured", "Target", "Result"], rows)
-    print(f"Medians of {given.runs} on {report.hardware()}.")
+def _table(name: str, lab: Lab, options: Options) -> Table:
+    header = ["Growth, one run", "1x", f"{_FACTOR}x", "Ratio", "Target", "Result"]
+    return Table(header, list(_rows(lab, name, options.scale)))
 
 
-if __name__ == "__main__":
-    main()
+GROUPS = {f"growth-{name}": partial(_table, name) for name in _WORKLOADS}

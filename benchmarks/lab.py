@@ -10,14 +10,16 @@ from typing import Any
 from benchmarks import apps, chart_index
 from benchmarks.apps import App
 from benchmarks.contender import Wanted
+from benchmarks.large import CountingProxy, LargeRepository
 from benchmarks.usage import Usage
 from tests.servers.gitea import Gitea
 from tests.support.web import WebServer
 
 
 class Lab(ExitStack):
-    def __init__(self) -> None:
+    def __init__(self, scale: float = 1) -> None:
         super().__init__()
+        self._scale = scale
         self._root = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
         self._numbers = itertools.count()
         self._indexes: dict[float, Wanted] = {}
@@ -31,16 +33,29 @@ class Lab(ExitStack):
 
     @cached_property
     def public(self) -> "Hosted":
-        return Hosted(self.gitea, "public")
+        return Hosted(self, "public")
 
     @cached_property
     def private(self) -> "Hosted":
-        return Hosted(self.gitea, "private", private=True)
+        return Hosted(self, "private", private=True)
 
     @cached_property
     def changing(self) -> "Hosted":
         """The only one that is pushed to, so that the others stay one pack."""
-        return Hosted(self.gitea, "changing")
+        return Hosted(self, "changing")
+
+    @cached_property
+    def large(self) -> LargeRepository:
+        proxy = self.enter_context(CountingProxy(self.gitea.port))
+        large = LargeRepository(self.gitea, proxy, self._scale)
+        self.publish(large.repository)
+        return large
+
+    def publish(self, repository: Any) -> None:
+        """Push to Gitea, and let it finish what it does after a push."""
+        self.callback(repository.objects.close)
+        self.gitea.push(repository)
+        Usage(self.gitea.process.pid).settle()
 
     def index(self, megabytes: float) -> Wanted:
         if megabytes not in self._indexes:
@@ -52,14 +67,14 @@ class Lab(ExitStack):
 class Hosted:
     """100 apps and their history, in Gitea."""
 
-    def __init__(self, gitea: Any, name: str, private: bool = False) -> None:
-        self._gitea = gitea
+    def __init__(self, lab: Lab, name: str, private: bool = False) -> None:
+        self._lab, gitea = lab, lab.gitea
         self._repository = gitea.repository(name=name, private=private)
         self._login = (gitea.user, gitea.token) if private else None
         self.url: str = self._repository.url
         apps.write_history(self._repository, apps.fleet())
         self._start = self._repository.head()
-        self._push()
+        self._lab.publish(self._repository)
 
     def wanted(self, app: App) -> Wanted:
         return Wanted(app.name, self.url, app, login=self._login)
@@ -69,13 +84,9 @@ class Hosted:
 
     def release(self, app: App, number: int) -> None:
         self._repository.commit(app.files(number))
-        self._push()
+        self._lab.publish(self._repository)
 
     def rewind(self) -> None:
         if self._repository.head() != self._start:
             self._repository.set_ref("refs/heads/main", self._start)
-            self._push()
-
-    def _push(self) -> None:
-        self._gitea.push(self._repository)
-        Usage(self._gitea.process.pid).settle()
+            self._lab.publish(self._repository)

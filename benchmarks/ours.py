@@ -48,12 +48,6 @@ class Ours:
     def prepare_body(self, body: Manifest, fresh: bool = False) -> Call:
         return partial(self._resolve, orjson.dumps(body | {"maxAgeSeconds": 0 if fresh else None}))
 
-    def begin(self, body: Manifest) -> Call:
-        """Send the request on a connection of its own. The call reads the reply."""
-        connection = self._connection()
-        connection.request("POST", "/v1/resolve", orjson.dumps(body), self._headers)
-        return partial(_reply, connection)
-
     def objects(self, reply: bytes) -> list[Manifest]:
         manifests = [item["manifest"] for item in orjson.loads(reply)["result"]["resources"]]
         return comparable(manifests, f"{OCM_GROUP}/hosting-subscription")
@@ -93,6 +87,7 @@ def body_for(wanted: Wanted) -> Manifest:
     body: Manifest = request(
         type, wanted.url, name=wanted.name, at=at, spec=spec, credentials=login
     )
+    body["subscription"]["metadata"]["namespace"] = wanted.namespace
     for item in (body["subscription"], *body["channels"], *body["references"]):
         item["metadata"] |= _as_stored(item["metadata"]["name"])
     return body | {"cluster": {"kubeVersion": KUBE_VERSION}}

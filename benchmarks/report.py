@@ -6,11 +6,29 @@ import platform
 import re
 import sys
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from fetcher.settings import GIB
+
+Row = list[str]
+
+
+@dataclass(frozen=True)
+class Options:
+    runs: int
+    scale: float
+    ours_only: bool
+
+
+@dataclass(frozen=True)
+class Table:
+    """Tables with the same header are printed as one."""
+
+    header: list[str]
+    rows: list[Row]
 
 
 def options(description: str | None, names: Collection[str]) -> argparse.ArgumentParser:

@@ -95,6 +95,19 @@ def index(lab: Lab, start: Start) -> Outcome:
         return Outcome(figures, [server.objects(reply) for _, reply in runs])
 
 
+def large(lab: Lab, start: Start) -> Outcome:
+    repository, figures, objects = lab.large, {}, []
+    with start() as server:
+        for step in ("first", "rotated"):
+            call = server.prepare(repository.with_new_token(), fresh=step == "rotated")
+            before = repository.proxy.megabytes()
+            seconds, reply = timed(call)
+            figures[f"{step} time"] = seconds * 1000
+            figures[f"{step} bytes"] = repository.proxy.megabytes() - before
+            objects.append(server.objects(reply))
+    return Outcome(figures, objects)
+
+
 def _resolve_all(server: Contender, calls: list[Call]) -> Outcome:
     renders, cpu = server.renders(), server.usage.cpu_seconds()
     seconds, replies = once_each(calls)

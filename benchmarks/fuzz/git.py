@@ -21,9 +21,11 @@ from benchmarks.fuzz.target import (
     text_of,
 )
 from channels.git import protocol
+from channels.git.conversation import Conversation, DuplexClient, StatelessClient
 from channels.git.hostkeys import HostKeys
 from channels.git.objects import GitObject, ObjectKind
 from channels.git.pack import Incomplete, Unpacker
+from channels.git.screening import read_advertisement
 from channels.git.signatures import check_signature
 from channels.git.store import GitStores
 from channels.git.stream import Malformed, Refused, Stream, Truncated
@@ -44,13 +46,12 @@ _TREE = b"100644 a\0%b40000 b\0%b120000 c\0%b160000 d\0%b" % ((bytes(20),) * 4)
 
 
 def _read_conversation(data: bytes) -> None:
+    client = DuplexClient if len(data) % 2 else StatelessClient
     stream, wanted = Stream(pieces_of(data, 100), SETTINGS), protocol.RefFilter(("HEAD", "refs/"))
-    advertisement = protocol.read_advertisement(stream, wanted, SETTINGS)
-    if advertisement.refs is None:
-        protocol.refs_request(advertisement, wanted)
-        protocol.read_refs(stream, wanted, SETTINGS)
-    protocol.pack_request(advertisement, protocol.PackRequest([_ID], [_ID], shallow=True))
-    list(protocol.read_pack(stream, advertisement))
+    advertisement = read_advertisement(stream, wanted, SETTINGS)
+    conversation = Conversation(client, advertisement, lambda _: stream, SETTINGS)
+    conversation.refs(wanted)
+    list(conversation.pack(protocol.PackRequest([_ID], [_ID], shallow=True)))
 
 
 def _packets(*lines: str | None) -> bytes:
@@ -65,7 +66,8 @@ def _conversations() -> list[bytes]:
     )
     version_0 = _packets(
         *("# service=git-upload-pack\n", None, f"{_ID} HEAD\0shallow side-band-64k ofs-delta\n"),
-        *(f"{_ID} refs/tags/v1\n", f"{_ID} refs/tags/v1^{{}}\n", None, "NAK\n", *pack),
+        *(f"{_ID} refs/tags/v1\n", f"{_ID} refs/tags/v1^{{}}\n", None),
+        *(f"shallow {_ID}\n", None, f"ACK {_ID} common\n", f"ACK {_ID}\n", *pack),
     )
     return [version_2, version_0, version_2.replace(b"packfile", b"ERR file")]
 

@@ -29,7 +29,7 @@ class Caller:
     def __init__(self, service: Any, source: Changing, folder: str, password: str) -> None:
         self.name = f"{source.name} {folder}".strip()
         self.counts = Counter[str]()
-        self._service, self._source, self._folder = service, source, folder
+        self._service, self.source, self._folder = service, source, folder
         self._body, self._may_read = source.request(folder, password), password == PASSWORD
         self._last: _Seen | None = None
 
@@ -52,7 +52,7 @@ class Caller:
             return False
         if not self._may_read:
             raise WrongAnswer("a wrong password got an answer")
-        answer, history = ResolveResponse.model_validate(response.json()), self._source.history()
+        answer, history = ResolveResponse.model_validate(response.json()), self.source.history()
         seen = self._identify(answer, polling, history)
         last, self._last = self._last, seen
         _check_age(seen, polling, sent_at, history)

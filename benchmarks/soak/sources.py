@@ -6,20 +6,21 @@ import time
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from benchmarks.soak.faults import Faults, ReplyFaults, WireFaults
 from fetcher.models import Manifest
 from tests.servers.bucket import BucketServer
 from tests.servers.charts import ChartServer
 from tests.servers.git import GitServer
+from tests.servers.routes import BULKY_BYTES, ROUTES, Route, SharedGitea
 from tests.support.objects import basic, chart, cm, under
 
 Data = dict[str, str]
 """The value of each ConfigMap, by its name."""
 
 PASSWORD = "right"
-# Each push brings new bytes, so that the caches reach their bounds early in the run.
-_VALUE_BYTES = 12_000
 _LISTED_VERSIONS = 5
 
 
@@ -37,6 +38,11 @@ class Changing(ABC):
     """`folders` are what Subscriptions select. Each ConfigMap's name begins with its folder."""
 
     folders: tuple[str, ...] = ("",)
+    callers_per_folder = 3
+    slowness = 1
+    """How many times longer than usual the pauses between its pushes, and its requests, are."""
+    # Each push brings new bytes, so that the caches reach their bounds early in the run.
+    _value_bytes = 12_000
 
     def __init__(self, name: str, server: Any) -> None:
         self.name, self.server = name, server
@@ -47,13 +53,16 @@ class Changing(ABC):
     def push(self) -> None:
         with self._lock:
             number = len(self._states)
-            revision = self._write(number, f"{number}:{random.randbytes(_VALUE_BYTES).hex()}")
+            revision = self._write(number, f"{number}:{random.randbytes(self._value_bytes).hex()}")
             self._states.append(State(number, revision, dict(self._data), time.time()))
 
     def history(self) -> list[State]:
         """It waits for a push in progress, which an answer may show already."""
         with self._lock:
             return list(self._states)
+
+    def start_faults(self) -> Faults:
+        return ReplyFaults(self.server)
 
     @abstractmethod
     def request(self, folder: str, password: str) -> Manifest: ...
@@ -66,9 +75,9 @@ class Changing(ABC):
 class Git(Changing):
     folders = ("plain", "kustomize", "helm")
 
-    def __init__(self, server: Any) -> None:
-        super().__init__("git", server)
-        self._repository = server.repository()
+    def __init__(self, name: str, server: Any, repository: Any) -> None:
+        super().__init__(name, server)
+        self._repository = repository
 
     def request(self, folder: str, password: str) -> Manifest:
         login = {"user": "soak", "accessToken": password}
@@ -82,6 +91,24 @@ class Git(Changing):
         if number % 5 == 0:
             files["plain/extra.yaml"] = _toggle(self._data, "plain-extra", value)
         return str(self._repository.commit(files))
+
+
+class PartialGit(Git):
+    """A large repository, whose values are too bulky to come with their commit."""
+
+    # A login over SSH, or a call to Gitea, costs many times what a call to the other sources does.
+    callers_per_folder = 1
+    slowness = 4
+    _value_bytes = BULKY_BYTES
+
+    def __init__(self, route: Any) -> None:
+        super().__init__(f"partial {route.name}", route, route)
+
+    def start_faults(self) -> Faults:
+        return WireFaults(self.server)
+
+    def request(self, folder: str, password: str) -> Manifest:
+        return dict(self.server.request(folder, may_read=password == PASSWORD))
 
 
 class Charts(Changing):
@@ -112,10 +139,13 @@ class Bucket(Changing):
             self.server.put({f"{name}.yaml": cm(name, value)})
 
 
-def started(stack: ExitStack) -> list[Changing]:
+def started(stack: ExitStack, folder: Path) -> list[Changing]:
     login = basic("soak", PASSWORD)
+    git = stack.enter_context(GitServer(authorization=login))
+    gitea = stack.enter_context(SharedGitea(folder / "gitea"))
     sources = [
-        Git(stack.enter_context(GitServer(authorization=login))),
+        Git("git", git, git.repository()),
+        *(PartialGit(stack.enter_context(Route(name, gitea, {}))) for name in ROUTES),
         Charts("helm", stack.enter_context(ChartServer(authorization=login))),
         Bucket("bucket", stack.enter_context(BucketServer(key_id=PASSWORD))),
     ]
