@@ -80,6 +80,10 @@ class ResolveRequest(Polling):
     """Accept a result with no resources."""
     inputs_only: Annotated[bool, _omitted_if(False)] = False
     """Read charts and kustomizations, but list them as skipped. Never apply such a result."""
+    explain: Annotated[bool, _omitted_if(False)] = False
+    """Add `inputs` to the answer."""
+    explain_only: Annotated[bool, _omitted_if(False)] = False
+    """Find `inputs`, and render nothing. `result` is null, and a missing path is no error."""
 
 
 class SourceInfo(WireModel):
@@ -162,6 +166,30 @@ class Result(WireModel):
     skipped: list[Skipped]
 
 
+class InputPath(WireModel):
+    path: str
+    """From the source's root, which is `.`."""
+    kind: str
+    """What is there: `file`, `folder`, `link`, `submodule`, or `absent` for nothing."""
+    read: bool
+    """Its content was read, or the folder was listed. Otherwise only its kind matters."""
+    digest: Annotated[str | None, _omitted_if(None)] = None
+    """Of content that was read. Within one source, equal digests mean equal content."""
+
+
+class InputSource(WireModel):
+    """A source that a result depends on."""
+
+    type: str
+    url: str
+    """Without its login and query."""
+    ref: str
+    """The full name of the Git branch or tag that gave the revision, or the empty string."""
+    revision: str
+    paths: list[InputPath]
+    """Sorted. Each entry of a folder that was listed is among them."""
+
+
 class ResolveResponse(WireModel):
     digest: str
     """Moves only when the resources or hooks do."""
@@ -172,6 +200,8 @@ class ResolveResponse(WireModel):
     warnings: list[Notice]
     result: Result | None
     """Null when the caller's known digest still holds."""
+    inputs: Annotated[list[InputSource] | None, _omitted_if(None)] = None
+    """With `explain`: the Channel's own source, and then those that its content names."""
 
 
 class Problem(WireModel):

@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from api import inputs
-from api.cli import options, output
+from api.cli import options, output, release_names
 from controller.hub import manifestwork
 from fetcher.errors import FetcherError, InvalidRequest
 from fetcher.formats import yamlio
@@ -70,6 +70,10 @@ def resolve(
     resolved = _report_or_exit(
         requests, CommandRunner(settings, server, show_secrets).resolve_all(requests)
     )
+    if format is not OutputFormat.MANIFESTWORK:
+        for request, answer in resolved:
+            differences = release_names.warnings(request, output.result_of(answer))
+            output.report_warnings(differences, _name(request))
     if format is OutputFormat.JSON:
         answers = [{"subscription": _name(r), **a.model_dump(mode="json")} for r, a in resolved]
         output.write(orjson.dumps(answers, option=orjson.OPT_INDENT_2).decode() + "\n")

@@ -1,15 +1,21 @@
 """Resolves a command's requests, in this process or at a service."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+import itertools
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+)
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import orjson
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn
 
 from fetcher.client import Client
 from fetcher.errors import FetcherError
@@ -24,6 +30,9 @@ _AT_ONCE = 8
 Request = dict[str, Any]
 AnswerOrError = ResolveResponse | FetcherError
 Resolve = Callable[[Request], Awaitable[ResolveResponse]]
+Attempt = Callable[[Request], Awaitable[AnswerOrError]]
+Value = TypeVar("Value")
+_Counting = Callable[[], AbstractContextManager[None]]
 
 
 @dataclass(frozen=True)
@@ -33,36 +42,33 @@ class CommandRunner:
     reveal_secrets: bool = False
 
     def resolve_all(self, requests: list[Request]) -> list[AnswerOrError]:
-        """Give each request's answer or error, in order. On a terminal it shows progress."""
-        console = Console(stderr=True)
-        columns = SpinnerColumn(), "Resolving", MofNCompleteColumn()
-        quiet = not console.is_terminal
-        with Progress(*columns, console=console, transient=True, disable=quiet) as progress:
-            bar = progress.add_task("", total=len(requests))
-            return asyncio.run(self._resolve_all(requests, lambda: progress.advance(bar)))
+        """Give each request's answer or error, in order."""
+        return self.run(lambda attempt: asyncio.gather(*map(attempt, requests)))
+
+    def run(self, work: Callable[[Attempt], Awaitable[Value]]) -> Value:
+        """Run work that makes its requests as it goes. On a terminal it shows progress."""
+        with _progress() as counting:
+            return asyncio.run(self._run(work, counting))
 
     def resolving(self) -> AbstractAsyncContextManager[Resolve]:
         """A context that gives a function which resolves one request."""
         return self._at_server(self.server) if self.server else self._in_process()
 
-    async def _resolve_all(
-        self, requests: list[Request], tick: Callable[[], None]
-    ) -> list[AnswerOrError]:
+    async def _run(self, work: Callable[[Attempt], Awaitable[Value]], counting: _Counting) -> Value:
         limit = asyncio.Semaphore(_AT_ONCE)
         # The command sees every push that came before it, and its requests share their look-ups.
         freshness = {"notBefore": datetime.now(UTC).isoformat(), "maxAgeSeconds": 60}
 
-        async def one(resolve: Resolve, request: Request) -> AnswerOrError:
-            async with limit:
-                try:
-                    return await resolve(request | freshness)
-                except FetcherError as error:
-                    return error
-                finally:
-                    tick()
+        async def attempt(request: Request) -> AnswerOrError:
+            with counting():
+                async with limit:
+                    try:
+                        return await resolve(request | freshness)
+                    except FetcherError as error:
+                        return error
 
         async with self.resolving() as resolve:
-            return await asyncio.gather(*(one(resolve, request) for request in requests))
+            return await work(attempt)
 
     @asynccontextmanager
     async def _in_process(self) -> AsyncIterator[Resolve]:
@@ -86,3 +92,25 @@ class CommandRunner:
             yield lambda request: asyncio.to_thread(
                 client.resolve, parse(ResolveRequest, request, "the request")
             )
+
+
+@contextmanager
+def _progress() -> Iterator[_Counting]:
+    """Gives a context manager within which a request counts as under way."""
+    if not sys.stderr.isatty():
+        yield nullcontext
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn
+
+    columns = SpinnerColumn(), "Resolving", MofNCompleteColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
+        bar, begun = progress.add_task("", total=None), itertools.count(1)
+
+        @contextmanager
+        def counting() -> Iterator[None]:
+            progress.update(bar, total=next(begun))
+            yield
+            progress.advance(bar)
+
+        yield counting

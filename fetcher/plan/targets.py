@@ -41,14 +41,14 @@ def target_in(
         path = _folder(metadata.annotation("bucket-path"))
         selector = Selector(prefix=path)
     else:
-        selector = _git_selector(subscription)
+        selector = git_selector(subscription)
         path = _folder(
             metadata.annotation("github-path", "git-path") or _filter_path(subscription, objects)
         )
     return ChannelTarget(channel.metadata.full_name, source, selector, path)
 
 
-def _git_selector(subscription: Subscription) -> Selector:
+def git_selector(subscription: Subscription) -> Selector:
     annotation = subscription.metadata.annotation
     if commit := annotation("git-desired-commit"):
         return Selector(commit=commit)
