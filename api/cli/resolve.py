@@ -9,6 +9,7 @@ from typer import Option
 
 from api import inputs
 from api.cli import options, output, release_names
+from api.cli.local import WorkingCopies
 from controller.hub import manifestwork
 from fetcher.errors import FetcherError, InvalidRequest
 from fetcher.formats import yamlio
@@ -29,6 +30,7 @@ def resolve(
     files: options.FileArguments,
     format: Annotated[OutputFormat, Option("--output", "-o")] = OutputFormat.YAML,
     server: options.Server = None,
+    local: options.Local = None,
     cluster_admin: options.ClusterAdmin = False,
     clusters: Annotated[
         list[str] | None,
@@ -54,21 +56,23 @@ def resolve(
     names = list(dict.fromkeys(clusters or []))
     _check_options(format, names, show_secrets and bool(server))
     settings = Settings()
-    known = {
-        "kubeVersion": kube_version,
-        "apiVersions": api_versions or [],
-        "apiVersionsComplete": api_versions_complete,
-    }
     given = inputs.read_requests(files, settings)
     output.report_warnings(given.warnings)
+    copies = WorkingCopies.from_options(local, server, given.bodies)
     flags = {"clusterAdmin": cluster_admin, "allowEmpty": allow_empty}
     requests = [
-        request | flags | {"cluster": {"name": name, **known}}
+        copies.stand_in(request)
+        | flags
+        | {
+            "cluster": options.cluster_field(
+                name, kube_version, api_versions, api_versions_complete
+            )
+        }
         for request in given.bodies
         for name in names or [""]
     ]
     resolved = _report_or_exit(
-        requests, CommandRunner(settings, server, show_secrets).resolve_all(requests)
+        requests, CommandRunner(settings, server, show_secrets, copies).resolve_all(requests)
     )
     if format is not OutputFormat.MANIFESTWORK:
         for request, answer in resolved:

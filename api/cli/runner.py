@@ -11,12 +11,14 @@ from contextlib import (
     contextmanager,
     nullcontext,
 )
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, TypeVar
 
 import orjson
 
+from api.cli.local import WorkingCopies
 from fetcher.client import Client
 from fetcher.errors import FetcherError
 from fetcher.metrics import Trace
@@ -40,6 +42,7 @@ class CommandRunner:
     settings: Settings
     server: str | None
     reveal_secrets: bool = False
+    copies: WorkingCopies = field(default_factory=WorkingCopies)
 
     def resolve_all(self, requests: list[Request]) -> list[AnswerOrError]:
         """Give each request's answer or error, in order."""
@@ -72,7 +75,8 @@ class CommandRunner:
 
     @asynccontextmanager
     async def _in_process(self) -> AsyncIterator[Resolve]:
-        resolver = Resolver(self.settings, reveal_secrets=self.reveal_secrets)
+        wrap = partial(self.copies.wrap, self.settings) if self.copies else None
+        resolver = Resolver(self.settings, reveal_secrets=self.reveal_secrets, wrap_backends=wrap)
 
         async def resolve(request: Request) -> ResolveResponse:
             plan, polling = await resolver.plan(request, trace := Trace())

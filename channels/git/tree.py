@@ -5,6 +5,7 @@ What the store lacks is fetched on demand if the server allows that (partial.py)
 
 import re
 from collections.abc import Callable, Collection, Mapping
+from typing import Protocol
 
 from channels.git.database import StoreBroken
 from channels.git.objects import TREE_GROWTH, GitObject, ObjectKind
@@ -23,10 +24,21 @@ _SERVER = re.compile(r"^([^/]*://[^/]*/?|[^/]*:/?|)")
 FetchParts = Callable[[Collection[Wanted]], Unfetched]
 
 
+class ObjectSource(Protocol):
+    """What a tree needs of a `GitStore`. A repository on disk offers the same."""
+
+    @property
+    def memory(self) -> int: ...
+
+    def get(self, id: str, limit: int) -> GitObject | None: ...
+
+    def discard(self) -> None: ...
+
+
 class GitTree:
     """The `Tree` of a commit. It needs no lock: threads that list one folder get equal listings."""
 
-    def __init__(self, store: GitStore, root: str, source: Source, settings: Settings) -> None:
+    def __init__(self, store: ObjectSource, root: str, source: Source, settings: Settings) -> None:
         self._store, self._root = store, root
         self._source, self._settings = source, settings
         self._listings: dict[str, Mapping[str, Entry]] = {}
@@ -93,20 +105,7 @@ class GitTree:
     def _submodule_url(self, path: str) -> str:
         listed = self.list("").get(".gitmodules")
         text = self.read(".gitmodules") if listed and listed.kind == "file" else b""
-        # dulwich's own `parse_submodules` misses `[Submodule]`, whereas Git ignores the case.
-        sections = gitconfig.sections(text, ".gitmodules")
-        modules = (settings for name, settings in sections if name[0] == b"submodule")
-        urls = {
-            place.rstrip(b"/"): module.get(b"url")
-            for module in modules
-            if (place := module.get(b"path")) and module.get(b"url")
-        }
-        url = urls.get(path.encode(errors="surrogateescape"))
-        if not url:
-            raise InvalidManifest(
-                f"{path} is a submodule with no URL in .gitmodules; add one, or ignore the folder"
-            )
-        return _absolute(url.decode(errors="replace"), self._source.url, path)
+        return submodule_url(text, path, self._source.url)
 
 
 class PartialGitTree(GitTree):
@@ -126,6 +125,24 @@ class PartialGitTree(GitTree):
 
     def _absent(self, part: Wanted) -> Exception:
         return NotFetched(part)
+
+
+def submodule_url(gitmodules: bytes, path: str, parent: str) -> str:
+    """The absolute URL of the submodule at this path, in a repository whose URL is `parent`."""
+    # dulwich's own `parse_submodules` misses `[Submodule]`, whereas Git ignores the case.
+    sections = gitconfig.sections(gitmodules, ".gitmodules")
+    modules = (settings for name, settings in sections if name[0] == b"submodule")
+    urls = {
+        place.rstrip(b"/"): module.get(b"url")
+        for module in modules
+        if (place := module.get(b"path")) and module.get(b"url")
+    }
+    url = urls.get(path.encode(errors="surrogateescape"))
+    if not url:
+        raise InvalidManifest(
+            f"{path} is a submodule with no URL in .gitmodules; add one, or ignore the folder"
+        )
+    return _absolute(url.decode(errors="replace"), parent, path)
 
 
 def _absolute(url: str, parent: str, path: str) -> str:

@@ -32,7 +32,7 @@ from fetcher.service.response import Resolution, to_microseconds
 from fetcher.service.results import ResultCache
 from fetcher.service.watches import Watches
 from fetcher.settings import Settings
-from fetcher.sources.backends import Backends
+from fetcher.sources.backends import Backends, Wrap
 from fetcher.sources.clock import SECOND, Clock
 from fetcher.sources.pins import Freshness, PinCache
 from fetcher.sources.session import Failures, SourceSession
@@ -51,13 +51,15 @@ _SHARED_THREADS = 3
 class Resolver:
     """Use it inside `running()`, on one event loop."""
 
-    def __init__(self, settings: Settings, *, reveal_secrets: bool = False) -> None:
+    def __init__(
+        self, settings: Settings, *, reveal_secrets: bool = False, wrap_backends: Wrap | None = None
+    ) -> None:
         metrics = Metrics()
         self.settings, self.metrics = settings, metrics
         self.tools = Tools(settings, reveal_secrets=reveal_secrets)
         context = Context(settings, DiskCache(settings.cache_dir, settings.disk_cache_bytes))
         self._clock, self._admission = Clock(), Admission(settings)
-        self._backends = Backends(context, metrics)
+        self._backends = Backends(context, metrics, wrap_backends)
         self._threads = ThreadPool("read", _READING_THREADS)
         self._turns = ReservingQueue(_READING_THREADS, _SHARED_THREADS, _SHARED_THREADS)
         self._redis = _connect_redis(settings)

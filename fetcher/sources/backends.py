@@ -32,10 +32,13 @@ _LONGEST_PAUSE_SECONDS = 10
 _LONGEST_RETRY_AFTER = 3600
 
 Value = TypeVar("Value")
+Wrap = Callable[[Backend], Backend]
+"""Gives what is called in place of a backend. It is how a command alone reads local folders."""
 
 
 class Backends:
-    def __init__(self, context: Context, metrics: Metrics) -> None:
+    def __init__(self, context: Context, metrics: Metrics, wrap: Wrap | None = None) -> None:
+        self._wrap = wrap
         self._context, self._settings, self._metrics = context, context.settings, metrics
         self.disk = context.disk
         self._entries = {
@@ -61,7 +64,8 @@ class Backends:
         if entry.value not in self._backends:
             with self._loading:
                 if entry.value not in self._backends:
-                    self._backends[entry.value] = entry.load()(self._context)
+                    backend = entry.load()(self._context)
+                    self._backends[entry.value] = self._wrap(backend) if self._wrap else backend
         return self._backends[entry.value]
 
     async def call(

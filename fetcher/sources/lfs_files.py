@@ -57,7 +57,11 @@ def parse_pointer(text: bytes) -> Pointer:
 
 def lfs_server(repository: Source, config: bytes) -> Source:
     """The LFS server of a repository whose `.lfsconfig` is `config`, found as by git-lfs."""
-    url = _configured_url(config) or _default_url(repository.url)
+    configured = _configured_url(config)
+    if not configured and origin_of(repository.url) is None:
+        # A folder, which only a command can open, has to have the objects itself.
+        return Source(_LFS_TYPE, repository.url)
+    url = configured or _default_url(repository.url)
     if origin_of(url) is None:
         raise InvalidManifest(f"the URL in {LFS_CONFIG} is not that of a server; correct it")
     if origin_of(url) == origin_of(repository.url):

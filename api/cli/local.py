@@ -1,0 +1,173 @@
+"""`--local`: stands working copies in for the Channels that name their repositories.
+
+A request is made to read a working copy by giving it a branch name that only the command's own
+backend knows (channels/git/local/backend.py). Other requests for the same Channel still go to its
+server, so one runner serves both sides of a diff.
+"""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import TYPE_CHECKING
+
+from api import inputs
+from api.cli import revisions
+from api.cli.revisions import Request
+from fetcher.backend import Backend
+from fetcher.errors import InvalidRequest
+from fetcher.formats.urls import origin_of, repository_key, split, without_secrets
+from fetcher.models import Manifest
+from fetcher.settings import Settings
+
+if TYPE_CHECKING:
+    from channels.git.local.checkout import Checkout
+
+
+@dataclass(frozen=True)
+class WorkingCopies:
+    by_url: Mapping[str, "Checkout"] = field(default_factory=dict, repr=False)
+    """By the `spec.pathname` of each Channel that has one."""
+
+    @staticmethod
+    def from_options(
+        values: list[str] | None, server: str | None, requests: list[Request]
+    ) -> "WorkingCopies":
+        """Match each `--local` with the Git Channels of these requests."""
+        if not values:
+            return WorkingCopies()
+        if server:
+            raise InvalidRequest("--local works only without --server, which cannot see your files")
+        urls = list(dict.fromkeys(filter(None, map(_git_url, requests))))
+        by_url: dict[str, Checkout] = {}
+        for value in values:
+            checkout, matching = _stand_in_for(value, urls)
+            for url in matching:
+                if (other := by_url.setdefault(url, checkout)) != checkout:
+                    raise InvalidRequest(
+                        f"both {other.root} and {checkout.root} would stand in for "
+                        f"{without_secrets(url)}; give one, or say which with --local URL=DIR"
+                    )
+        return WorkingCopies(by_url)
+
+    def __bool__(self) -> bool:
+        return bool(self.by_url)
+
+    def covers(self, request: Request) -> bool:
+        """Whether the request's Channel has a working copy, even if the Subscription is pinned."""
+        return bool(self) and _git_url(request) in self.by_url
+
+    def stand_in(self, request: Request) -> Request:
+        """The request that reads the working copy. A pin on a tag or a commit is kept."""
+        if not self.covers(request):
+            return request
+        selector = revisions.selector_of(request)
+        if selector.commit or selector.tag or selector.branch.startswith("refs/tags/"):
+            return request
+        from channels.git.local.backend import WORKING_COPY
+
+        return _self_contained(revisions.annotated(request, revisions.BRANCH, WORKING_COPY))
+
+    def wrap(self, settings: Settings, backend: Backend) -> Backend:
+        from channels.git.local.backend import LocalBackend
+
+        return LocalBackend(self.by_url, settings, backend)
+
+
+def _git_url(request: Request) -> str | None:
+    try:
+        channel = revisions.channel_of(request)
+    except InvalidRequest:
+        return None  # The plan stage reports it, with the Subscription's name.
+    is_git = channel is not None and revisions.source_type(channel) == "git"
+    return channel.spec.pathname.strip() if channel and is_git else None
+
+
+def _stand_in_for(value: str, urls: list[str]) -> tuple["Checkout", list[str]]:
+    """The folder of one `--local`, and those of the Channels' URLs that it stands in for."""
+    from channels.git.local.checkout import Checkout
+
+    named, folder = _parts(value)
+    checkout = Checkout.find(folder)
+    if checkout.is_bare:
+        raise InvalidRequest(f"--local: {folder} is a bare repository, and not a working copy")
+    if not named and checkout.root != checkout.top:
+        raise InvalidRequest(
+            f"--local: {folder} is only a part of the working copy {checkout.top}; give that, or "
+            f"make the part a repository's root with --local URL={folder}"
+        )
+    remotes = [named] if named else checkout.remotes()
+    matching: list[str] = []
+    for remote in remotes:
+        found = [url for url in urls if _is_same(remote, url, checkout.config.rewritten(url))]
+        for one, other in combinations(found, 2):
+            if _ports_differ(one, other):
+                raise InvalidRequest(
+                    f"--local: {folder} could be {without_secrets(one)} or "
+                    f"{without_secrets(other)}; say which with --local URL={folder}"
+                )
+        matching += found
+    if matching:
+        return checkout, matching
+    if named:
+        raise InvalidRequest(
+            f"--local: no Subscription has a Git Channel with the URL {without_secrets(named)}"
+        )
+    shown = ", ".join(dict.fromkeys(map(without_secrets, remotes)))
+    reason = f"no Subscription has a Git Channel with one of the remotes of {folder} ({shown})"
+    raise InvalidRequest(
+        f"--local: {reason if remotes else f'{folder} has no Git remote'}; "
+        f"say which repository it stands in for with --local URL={folder}"
+    )
+
+
+def _parts(value: str) -> tuple[str, str]:
+    """Split `[URL=]DIR`. Either part may have a `=` of its own."""
+    marks = [at for at, character in enumerate(value) if character == "="]
+    readings = [("", value), *((value[:at], value[at + 1 :]) for at in marks)]
+    for url, folder in readings:
+        # A shell leaves a tilde alone after `URL=`.
+        if os.path.isdir(folder := os.path.expanduser(folder)):
+            return url, folder
+    raise InvalidRequest(f"--local: {without_secrets(readings[-1][1])!r} is not a folder")
+
+
+def _is_same(remote: str, *spellings: str) -> bool:
+    """Whether a remote is the repository that has one of these URLs."""
+    return any(
+        repository_key(remote) == repository_key(url) and not _ports_differ(remote, url)
+        for url in spellings
+        if origin_of(remote) and origin_of(url)
+    )
+
+
+def _ports_differ(one: str, other: str) -> bool:
+    """Two ports of one protocol are two servers. An SSH port says nothing about an HTTP one."""
+    ports: dict[bool, set[int | None]] = {}
+    for parts in (split(url) for url in (one, other) if origin_of(url)):
+        port = None if parts.port in (22, 80, 443) else parts.port
+        ports.setdefault(parts.scheme.startswith("http"), set()).add(port)
+    return any(len(seen) > 1 for seen in ports.values())
+
+
+def _self_contained(request: Request) -> Request:
+    """The request without what only the server needs, since people keep no Secrets in Git.
+
+    The Channel keeps a Secret or ConfigMap that is in the input, for the remote inputs.
+    """
+    primary, subscription = revisions.channel_of(request), request["subscription"]
+    assert primary
+    given = {(item.get("kind"), inputs.full_name(item)) for item in request["references"]}
+    fields = zip(("secretRef", "configMapRef"), primary.references(), strict=True)
+    absent = {name for name, reference in fields if reference not in given}
+    channels = [
+        _without(item, absent)
+        for item in request["channels"]
+        if inputs.full_name(item) == primary.metadata.full_name
+    ]
+    alone = _without(subscription, {"secondaryChannel"})
+    return request | {"subscription": alone, "channels": channels}
+
+
+def _without(item: Manifest, fields: set[str]) -> Manifest:
+    return item | {"spec": {key: value for key, value in item["spec"].items() if key not in fields}}
