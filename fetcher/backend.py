@@ -141,6 +141,8 @@ class Revision:
     size: int = field(default=0, compare=False)
     """The bytes of memory that `handle` holds, if they are many."""
     warnings: tuple[Notice, ...] = field(default=(), compare=False)
+    ref: str = field(default="", compare=False)
+    """The full name of the branch or tag that it was found under, for the answer's `inputs`."""
 
 
 @dataclass(frozen=True, slots=True)

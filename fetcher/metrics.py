@@ -18,6 +18,8 @@ class Trace:
     seconds: dict[str, float] = field(default_factory=dict)
     cache: Literal["hit", "revalidated", "miss"] = "hit"
     """`revalidated` means that the source was asked, and the cached result was still right."""
+    miss: dict[str, object] | None = None
+    """Why the last result could not be reused."""
 
     def stage(self, name: str, *, even_if_it_fails: bool = False) -> "_StageTimer":
         """A context manager that adds its time to this stage."""

@@ -80,7 +80,7 @@ class GitBackend:
             remote = self._remote(source, deadline)
             search = partial(self._histories.search, source, remote, deadline)
             ref = select(remote, source, selector, search)
-        return Revision(ref.peeled, ref.peeled, ref, warnings=remote.warnings)
+        return Revision(ref.peeled, ref.peeled, ref, warnings=remote.warnings, ref=ref.name)
 
     def open(self, source: Source, revision: Revision) -> Tree:
         deadline = Deadline(self._settings)

@@ -132,12 +132,13 @@ class Conversation:
         client = self.client(self.advertisement, partial(self._ask_for_refs, wanted))
         prefixes = [name.encode(errors="surrogateescape") for name in wanted.names]
         with _translating_parse_errors():
-            listed = client.get_refs(b"", ref_prefix=prefixes).refs
-        ids = {_text(name): _text(id) for name, id in listed.items() if id is not None}
+            listed = client.get_refs(b"", ref_prefix=prefixes)
+        ids = {_text(name): _text(id) for name, id in listed.refs.items() if id is not None}
+        targets = {_text(name): _text(target) for name, target in listed.symrefs.items()}
         if not all(map(OBJECT_ID.fullmatch, ids.values())):
             raise Malformed("a ref with no valid object id")
         return {
-            name: Ref(id, ids.get(name + _PEELED, id))
+            name: Ref(id, ids.get(name + _PEELED, id), name=targets.get(name, name))
             for name, id in ids.items()
             if wanted.matches(name) and not name.endswith(_PEELED)
         }

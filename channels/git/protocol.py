@@ -21,6 +21,8 @@ class Ref:
     """The commit that `id` points to if `id` is an annotated tag, and otherwise `id` itself."""
     moving: bool = True
     """True for a branch or a tag, and False for a commit that was requested by its id."""
+    name: str = ""
+    """The full name. For `HEAD` it is that of the default branch, if the server tells it."""
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ class Units:
 def discover(reader: TrackedReader, target: ChannelTarget, plan: Plan) -> Units:
     kind = reader.kind(target.path)
     if kind is None:
-        raise PathNotFound(f"{target.source} has no path {target.path!r} at this revision")
+        raise missing_path(target)
     if kind == "file":
         return Units(files=[target.path])
     if target.is_chart and reader.kind("Chart.yaml") != "file":
@@ -57,6 +57,10 @@ def discover(reader: TrackedReader, target: ChannelTarget, plan: Plan) -> Units:
     if not target.is_chart:
         _select_charts(units, plan)
     return units
+
+
+def missing_path(target: ChannelTarget) -> PathNotFound:
+    return PathNotFound(f"{target.source} has no path {target.path!r} at this revision")
 
 
 class _UnitFinder:

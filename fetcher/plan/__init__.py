@@ -53,6 +53,8 @@ class Plan:
     release_revision: int
     allow_empty: bool
     inputs_only: bool
+    explain: bool
+    explain_only: bool
     warnings: tuple[Notice, ...]
 
     @property
@@ -119,6 +121,8 @@ def make_plan(body: Any, key: str, size: int, types: Collection[str], settings: 
     _check_version(subscription)
     if request.cluster.api_versions_complete and not any(request.cluster.api_versions):
         raise InvalidRequest("cluster.apiVersionsComplete is set, but cluster.apiVersions is empty")
+    if request.explain_only and request.inputs_only:
+        raise InvalidRequest("explainOnly and inputsOnly exclude each other; set one of them")
     packages = read_packages(subscription, objects, settings)
     return Plan(
         key=key,
@@ -136,6 +140,8 @@ def make_plan(body: Any, key: str, size: int, types: Collection[str], settings: 
         release_revision=request.release_revision,
         allow_empty=request.allow_empty or request.inputs_only,
         inputs_only=request.inputs_only,
+        explain=request.explain or request.explain_only,
+        explain_only=request.explain_only,
         warnings=tuple(warnings),
     )
 

@@ -59,10 +59,9 @@ class Renderer:
         parts = await session.run(self._render_files, reader, units.files) if units.files else []
         preparers = self._preparers(units, reader, plan, whole.warnings)
         if plan.inputs_only:
-            read_ahead = _ReadAhead(preparers)
-            for path in sorted(preparers):
-                await session.run(read_ahead.prepare, path)
-                whole.skipped.append(Skipped(origin=encodable(path) or ".", reason="inputsOnly"))
+            await _read_units(preparers, session)
+            origins = (encodable(path) or "." for path in sorted(preparers))
+            whole.skipped += (Skipped(origin=origin, reason="inputsOnly") for origin in origins)
         else:
             parts += await self._run_jobs(preparers, plan, session, whole.warnings)
         if sum(len(packed) for _, packed in parts) <= _SMALL_BYTES:
@@ -70,6 +69,14 @@ class Renderer:
         else:
             await session.run(_append, whole, parts, target.path)
         return whole
+
+    async def read(
+        self, units: Units, reader: TrackedReader, plan: Plan, session: SourceSession
+    ) -> None:
+        """Make the reads that `render` would make, and neither parse nor render."""
+        if units.files:
+            await session.run(_read_files, reader, units.files)
+        await _read_units(self._preparers(units, reader, plan, []), session)
 
     def _render_files(self, reader: TrackedReader, paths: list[str]) -> _Parts:
         parts, size = [], 0
@@ -197,6 +204,19 @@ class _ReadAhead:
             except Missing as missing:
                 needs += missing.needs
         return needs
+
+
+def _read_files(reader: TrackedReader, paths: list[str]) -> None:
+    with Gathering() as step:
+        for path in paths:
+            with step:
+                reader.stored(path)
+
+
+async def _read_units(preparers: dict[str, _Prepare], session: SourceSession) -> None:
+    read_ahead = _ReadAhead(preparers)
+    for path in sorted(preparers):
+        await session.run(read_ahead.prepare, path)
 
 
 def _has_volatile_fields(packed: bytes) -> bool:

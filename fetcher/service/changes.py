@@ -84,7 +84,7 @@ class Comparisons:
         if new in (trail := history.trail(old, new)):
             return trail[new]
         for start in reversed(trail):
-            if before := self._trees.cached(source, Revision("", start)):
+            if before := self.earlier_tree(source, start):
                 after = await session.tree(source, selector)
                 if (step := history.steps.get(start)) and step[0] == new:
                     return [*trail[start], step[1]]  # Another request was quicker.
@@ -92,6 +92,10 @@ class Comparisons:
                 changes = await self._running.run((key, start, new), compare)
                 return None if changes is None else [*trail[start], changes]
         return None
+
+    def earlier_tree(self, source: Source, revision_key: str) -> OpenTree | None:
+        """The tree of a revision that is no longer pinned, if it is still open."""
+        return self._trees.cached(source, Revision("", revision_key))
 
     async def _compare(
         self,

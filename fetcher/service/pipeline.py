@@ -1,9 +1,11 @@
 """The stages that turn a planned request into a result, in their order."""
 
+import hashlib
 from dataclasses import dataclass, replace
 from functools import partial
 
-from fetcher.discover.units import discover
+from fetcher.discover.units import Units, discover, missing_path
+from fetcher.models import Notice
 from fetcher.plan import Plan
 from fetcher.plan.targets import ChannelTarget
 from fetcher.render.renderer import Renderer
@@ -11,7 +13,7 @@ from fetcher.service.response import Resolution
 from fetcher.service.results import ResultCache, ResultKey
 from fetcher.settings import Settings
 from fetcher.shape import Shaped, shape
-from fetcher.sources.reader import ReadSet
+from fetcher.sources.reader import ReadSet, TrackedReader
 from fetcher.sources.session import Input, SourceSession
 
 
@@ -47,6 +49,8 @@ class Pipeline:
     async def _build(self, plan: Plan, target: ChannelTarget, session: SourceSession) -> Shaped:
         # The session times pin and open itself, since a later stage may reach further sources.
         reader = await session.open(target.source, target.selector)
+        if plan.explain_only:
+            return await self._explain_only(plan, target, session, reader)
         with session.trace.stage("discover"):
             units = await session.run(discover, reader, target, plan)
         with session.trace.stage("render"):
@@ -54,5 +58,27 @@ class Pipeline:
         with session.trace.stage("shape"):
             shaped = await session.run(shape, render, units, plan, self.settings)
         if plan.inputs_only:
-            return replace(shaped, inputs_digest=await session.run(reader.read_set.digest))
+            shaped = replace(shaped, inputs_digest=await session.run(reader.read_set.digest))
+        if plan.explain:
+            shaped = replace(shaped, explanation=await session.run(session.explanation))
         return shaped
+
+    async def _explain_only(
+        self, plan: Plan, target: ChannelTarget, session: SourceSession, reader: TrackedReader
+    ) -> Shaped:
+        """Only read. The result is null, since a caller might prune by one that is empty."""
+        warnings = []
+        with session.trace.stage("discover"):
+            if units := await session.run(_discover_if_present, reader, target, plan):
+                await self.renderer.read(units, reader, plan, session)
+            else:
+                error = missing_path(target)
+                warnings.append(Notice(code=error.code, message=error.detail))
+            explanation = await session.run(session.explanation)
+        paths = b"".join(source.paths for source in explanation)
+        digest = f"sha256:{hashlib.sha256(paths).hexdigest()}"
+        return Shaped(digest, digest, b"null", tuple(warnings), explanation=explanation)
+
+
+def _discover_if_present(reader: TrackedReader, target: ChannelTarget, plan: Plan) -> Units | None:
+    return discover(reader, target, plan) if reader.kind(target.path) else None

@@ -10,6 +10,7 @@ from fetcher.plan import Plan
 from fetcher.plan.targets import ChannelTarget
 from fetcher.shape import Shaped
 from fetcher.sources.session import SessionReport
+from fetcher.text import encodable
 
 RESULT_OPENING = b'{"result":'
 """With a result and `Resolution.json_after_result`, this makes up a `ResolveResponse`."""
@@ -84,7 +85,25 @@ class Resolution(NamedTuple):
                 "requeueAfterSeconds": schedule.requeue_after_seconds,
             },
             "warnings": [*self.plan.warnings, *outages, *of_sources, *self.shaped.warnings],
+            **({"inputs": self._inputs()} if self.plan.explain else {}),
         }
+
+    def _inputs(self) -> list[dict[str, Any]]:
+        """The revisions are this answer's, since a cached result outlives those that it read."""
+        pinned = {(it.state.source.identity, it.state.selector): it for it in self.sources.pinned}
+        inputs = []
+        for key, paths in self.shaped.explanation:
+            state, pin = pinned[key]
+            inputs.append(
+                {
+                    "type": state.source.type,
+                    "url": encodable(str(state.source)),
+                    "ref": encodable(pin.revision.ref),
+                    "revision": pin.revision.name,
+                    "paths": orjson.Fragment(paths),
+                }
+            )
+        return inputs
 
 
 def _dumps(response: dict[str, Any]) -> bytes:

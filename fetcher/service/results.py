@@ -14,11 +14,13 @@ import hashlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
+from fetcher.backend import Revision
 from fetcher.cache.memory import MemoryBudget, MemoryCache
 from fetcher.cache.singleflight import SingleFlight
 from fetcher.errors import AccessError, ChartNotFound, ContentError, PathNotFound
 from fetcher.metrics import Metrics
 from fetcher.service.changes import Comparisons, is_untouched
+from fetcher.service.misses import InputChanged, InputFailed, Miss, NoResult
 from fetcher.shape import Shaped
 from fetcher.sources.session import Input, SourceSession
 
@@ -41,7 +43,7 @@ class _Entry:
     def size(self) -> int:
         """An estimate of its memory, in bytes."""
         items = len(self.shaped.warnings) + sum(5 + len(i.read_set) for i in self.inputs)
-        return _ITEM_BYTES * items
+        return _ITEM_BYTES * items + sum(len(source.paths) for source in self.shaped.explanation)
 
 
 class ResultCache:
@@ -54,20 +56,24 @@ class ResultCache:
         self._builds: SingleFlight[Shaped] = SingleFlight()
 
     async def reuse_or_build(self, key: ResultKey, session: SourceSession, build: Build) -> Shaped:
-        shaped = await self._reuse(key, session)
-        if shaped is None and (running := self._builds.running(key)):
+        found = await self._reuse(key, session)
+        if not isinstance(found, Shaped) and (running := self._builds.running(key)):
             # An equal request is building. It may be at older pins than this one accepts, so its
             # result is not taken as it is, but checked like any other in the cache.
             session.admit()
             await asyncio.wait([running])
-            shaped = await self._reuse(key, session)
-        self._metrics.looked_up("result", shaped is not None)
-        if shaped:
-            return shaped
-        session.trace.cache = "miss"
+            found = await self._reuse(key, session)
+        self._metrics.looked_up("result", isinstance(found, Shaped))
+        if isinstance(found, Shaped):
+            return found
+        session.trace.cache, session.trace.miss = "miss", found.log_fields()
         session.unpin_remote_inputs()
         # A build uses this request's session, so it is awaited directly and ends with the request.
-        return await self._builds.start(key, self._build(key, session, build))
+        shaped = await self._builds.start(key, self._build(key, session, build))
+        if isinstance(found, InputChanged):
+            # A partial tree has the listings that name the very files only after the build.
+            session.trace.miss = (await session.run(found.narrowed)).log_fields()
+        return shaped
 
     def last(self, key: ResultKey) -> tuple[Shaped, tuple[Input, ...]] | None:
         """The last result with its inputs, which the caller has to check."""
@@ -77,7 +83,12 @@ class ResultCache:
         known = entry.shaped
         # This is on the path of every cached answer, and `replace` takes three times as long.
         shaped = Shaped(
-            known.digest, known.result_digest, content, known.warnings, known.inputs_digest
+            known.digest,
+            known.result_digest,
+            content,
+            known.warnings,
+            known.inputs_digest,
+            known.explanation,
         )
         return shaped, entry.inputs
 
@@ -101,30 +112,37 @@ class ResultCache:
             self._comparisons.note(known.source, known.selector, known.read_set)
         return replace(shaped, result=content)
 
-    async def _reuse(self, key: ResultKey, session: SourceSession) -> Shaped | None:
+    async def _reuse(self, key: ResultKey, session: SourceSession) -> Shaped | Miss:
         """The last result, if each of its sources can be pinned and still has what was read."""
         if (last := self.last(key)) is None:
-            return None
+            return NoResult()
         shaped, before = last
         inputs, moved = [], False
         for known in before:
             try:
                 revision = (await session.pin(known.source, known.selector)).revision
-            except (AccessError, ContentError):
-                return None  # A new build may do without this source. If not, it fails in turn.
+            except (AccessError, ContentError) as error:
+                # A new build may do without this source. If not, it fails in turn.
+                return InputFailed(known.source, error.code)
             if revision.key != known.revision_key:
-                if not await self._still_matches(known, session):
-                    return None
+                if change := await self._change_in(known, revision, session):
+                    return change
                 known, moved = replace(known, revision_key=revision.key), True
             inputs.append(known)
         if moved and (entry := self._entries.get(key)) and entry.inputs is before:
             self._entries.put(key, replace(entry, inputs=tuple(inputs)))
         return shaped
 
-    async def _still_matches(self, known: Input, session: SourceSession) -> bool:
+    async def _change_in(
+        self, known: Input, revision: Revision, session: SourceSession
+    ) -> InputChanged | None:
         source, selector = known.source, known.selector
         changes = await self._comparisons.since(known.revision_key, session, source, selector)
         if is_untouched(known.read_set, changes):
-            return True
+            return None
         self._comparisons.note(source, selector, known.read_set)
-        return await session.run(known.read_set.still_matches, await session.tree(source, selector))
+        after = await session.tree(source, selector)
+        if (path := await session.run(known.read_set.first_difference, after)) is None:
+            return None
+        before = self._comparisons.earlier_tree(source, known.revision_key)
+        return InputChanged(revision.name, (path,), before, after)

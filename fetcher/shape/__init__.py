@@ -27,6 +27,7 @@ from fetcher.render.job import Document, Render, encoding_json
 from fetcher.settings import Settings
 from fetcher.shape import checks, steps
 from fetcher.shape.steps import Shaping
+from fetcher.sources.explanation import Explanation
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Shaped:
     """The `Result` as JSON, so that a cached answer need not be serialised again."""
     warnings: tuple[Notice, ...]
     inputs_digest: str | None = None
+    explanation: Explanation = ()
 
     def is_known(self, polling: Polling) -> bool:
         """Whether the caller names a digest, and each one that it names is this result's."""

@@ -76,14 +76,14 @@ class ReadSet:
             self._found[path, content] = _describe(tree, path, content)
         return self._found[path, content]
 
-    def still_matches(self, tree: OpenTree) -> bool:
-        """Whether every read would find the same in this other revision."""
+    def first_difference(self, tree: OpenTree) -> str | None:
+        """A path at which this other revision differs. None if every read would find the same."""
         with Gathering() as step:
-            for read, found in self._found.items():
+            for (path, content), found in self._found.items():
                 with step:
-                    if _describe(tree, *read) != found:
-                        return False
-        return True
+                    if _describe(tree, path, content) != found:
+                        return path
+        return None
 
     def digest(self) -> str:
         """A hash that is the same for two revisions if the same reads found the same in both."""

@@ -25,6 +25,7 @@ from fetcher.backend import CacheDamaged, MemoryTree, RevisionGone, Selector, So
 from fetcher.errors import FetcherError, Timeout, TransientError
 from fetcher.metrics import Trace
 from fetcher.settings import Settings
+from fetcher.sources.explanation import Explanation, explain
 from fetcher.sources.lfs import LfsNeed, LfsReads, Objects
 from fetcher.sources.lfs_files import LfsSelector, Pointer
 from fetcher.sources.missing import Missing
@@ -140,6 +141,10 @@ class SourceSession:
             Input(reader.source, selector, reader.revision_key, reader.read_set.compacted())
             for (_, selector), reader in self._readers.items()
         )
+
+    def explanation(self) -> Explanation:
+        """The same reads in full. It blocks."""
+        return explain(self._readers.values())
 
     def report(self) -> SessionReport:
         return SessionReport(list(self._pinned.values()), self._failures, self._stale)
