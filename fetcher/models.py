@@ -1,8 +1,9 @@
 """The wire models of `POST /v1/resolve`."""
 
+from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
 Manifest = dict[str, Any]
@@ -25,10 +26,36 @@ class WireModel(BaseModel):
     )
 
 
-class Cluster(WireModel):
-    """What the caller knows of the cluster that the result is for."""
+class _RequestModel(WireModel):
+    """A part of a request. What Go writes for a field that was never set counts as absent."""
 
     model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unset_is_absent(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {
+            key: [item for item in value if item is not None] if isinstance(value, list) else value
+            for key, value in given.items()
+            # An unknown field stays, to be refused: its misspelling would matter once it is set.
+            if not (_is_unset(key, value) and key in _wire_names(cls))
+        }
+
+
+def _is_unset(key: str, value: object) -> bool:
+    """Null, or the zero value of a field for which that has no other meaning."""
+    return value is None or (key, value) in (("releaseRevision", 0), ("notBefore", ""))
+
+
+@cache
+def _wire_names(model: type[BaseModel]) -> frozenset[str]:
+    return frozenset(map(to_camel, model.model_fields))
+
+
+class Cluster(_RequestModel):
+    """What the caller knows of the cluster that the result is for."""
 
     name: str = ""
     """Selects an entry of the Subscription's `spec.overrides`."""
@@ -42,10 +69,8 @@ class Cluster(WireModel):
     """`Kind.group` of the custom kinds that have no namespace."""
 
 
-class Polling(WireModel):
+class Polling(_RequestModel):
     """The fields of a request that say how fresh the answer must be, not what it holds."""
-
-    model_config = ConfigDict(extra="forbid")
 
     max_age_seconds: Annotated[float, Field(ge=0, le=3600)] | None = None
     """How old a look-up may be. The default is the service's `FETCHER_MAX_AGE_SECONDS`."""
@@ -62,7 +87,10 @@ class Polling(WireModel):
 
 
 class ResolveRequest(Polling):
-    """Kubernetes objects come as the API server returns them; their unknown fields are ignored."""
+    """Kubernetes objects come as the API server returns them; their unknown fields are ignored.
+
+    A null counts as absent, here and in the objects, and an object may lack its `kind`.
+    """
 
     subscription: Manifest
     channels: list[Manifest] = []
@@ -75,7 +103,7 @@ class ResolveRequest(Polling):
     is_upgrade: bool = False
     """Charts see it as `.Release.IsUpgrade`."""
     release_revision: Annotated[int, _omitted_if(1, ge=1, lt=1 << 31)] = 1
-    """Charts see it as `.Release.Revision`."""
+    """Charts see it as `.Release.Revision`. 0 counts as absent."""
     allow_empty: bool = False
     """Accept a result with no resources."""
     inputs_only: Annotated[bool, _omitted_if(False)] = False
@@ -105,6 +133,7 @@ class Schedule(WireModel):
     blocked: bool
     """Do not apply the result now."""
     reason: Literal["Paused", "TimeWindow"] | None
+    """Why it is blocked."""
     until: AwareDatetime | None
     """When a blocking time window ends."""
     requeue_after_seconds: int | None
@@ -199,7 +228,7 @@ class ResolveResponse(WireModel):
     schedule: Schedule
     warnings: list[Notice]
     result: Result | None
-    """Null when the caller's known digest still holds."""
+    """Null when the caller's known digest still holds, and with `explainOnly`."""
     inputs: Annotated[list[InputSource] | None, _omitted_if(None)] = None
     """With `explain`: the Channel's own source, and then those that its content names."""
 

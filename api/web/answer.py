@@ -6,7 +6,6 @@ not read therefore costs a piece or two, however large its answer is.
 """
 
 import asyncio
-import re
 from collections.abc import Sequence
 
 from starlette.responses import Response
@@ -19,22 +18,25 @@ from fetcher.service.response import RESULT_OPENING, Resolution
 
 # A smaller result fits into a packet or two as it is.
 _MIN_COMPRESSED_BYTES = 2048
-_MAX_ACCEPT_ENCODING_BYTES = 1024
-_CODING = re.compile(rb"\s*([\w*-]+)\s*(?:;\s*q=([01](?:\.\d*)?)\s*)?")
 
 
 class Answer(Response):
-    """A 200 with a JSON body in parts. It is a `Response` so that a FastAPI route can return it."""
+    """A 200 with a body in parts. It is a `Response` so that a FastAPI route can return it."""
 
     status_code = 200
     background = None
 
-    def __init__(self, parts: Sequence[bytes], compressed: bool = False) -> None:
+    def __init__(
+        self,
+        parts: Sequence[bytes],
+        compressed: bool = False,
+        media_type: bytes = b"application/json",
+    ) -> None:
         self._parts, self._length = parts, sum(map(len, parts))
         self.raw_headers = [
-            (b"content-type", b"application/json"),
+            (b"content-type", media_type),
             (b"content-length", b"%d" % self._length),
-            (b"vary", b"Accept-Encoding"),
+            (b"vary", b"Accept, Accept-Encoding"),
         ]
         if compressed:
             self.raw_headers.append((b"content-encoding", b"gzip"))
@@ -63,15 +65,3 @@ async def encode(resolution: Resolution, polling: Polling, compressor: Compresso
     if compressor:
         return Answer(await compressor.gzip(result, ending), compressed=True)
     return Answer([RESULT_OPENING, result, ending])
-
-
-def accepts_gzip(scope: Scope) -> bool:
-    """Whether `Accept-Encoding` allows gzip, and does not rank `identity` above it."""
-    header = b",".join([value for name, value in scope["headers"] if name == b"accept-encoding"])
-    if not 0 < len(header) <= _MAX_ACCEPT_ENCODING_BYTES:
-        return False
-    matches = filter(None, map(_CODING.fullmatch, header.lower().split(b",")))
-    weights = {match[1]: float(match[2] or 1) for match in matches}
-    others = weights.get(b"*", 0)
-    gzip = weights.get(b"gzip", weights.get(b"x-gzip", others))
-    return gzip > 0 and gzip >= weights.get(b"identity", others)

@@ -19,7 +19,7 @@ from fetcher.errors import (
 )
 from fetcher.models import Problem
 
-_MEDIA_TYPE = "application/problem+json"
+MEDIA_TYPE = "application/problem+json"
 _MAX_RETRY_AFTER = 3600
 
 
@@ -31,7 +31,7 @@ def problem_response(scope: Scope, error: FetcherError) -> Response:
         headers["Retry-After"] = str(math.ceil(min(error.retry_after, _MAX_RETRY_AFTER)))
     if isinstance(error, Unauthenticated):
         headers["WWW-Authenticate"] = "Bearer"
-    return Response(error.problem().model_dump_json(), error.status, headers, _MEDIA_TYPE)
+    return Response(error.problem().model_dump_json(), error.status, headers, MEDIA_TYPE)
 
 
 async def _on_invalid_parameters(request: Request, error: RequestValidationError) -> Response:
@@ -76,13 +76,3 @@ def documented(errors: Iterable[type[FetcherError]]) -> dict[int | str, dict[str
         }
         for status, group in by_status
     }
-
-
-def correct_media_types(document: dict[str, Any]) -> dict[str, Any]:
-    """FastAPI documents a route's errors under the media type of its success, so move them."""
-    for operations in document["paths"].values():
-        for operation in operations.values():
-            for status, response in operation["responses"].items():
-                if int(status) >= 400 and "application/json" in response["content"]:
-                    response["content"] = {_MEDIA_TYPE: response["content"]["application/json"]}
-    return document

@@ -3,41 +3,33 @@
 FastAPI validates the query, and generates the OpenAPI description from `resolve`'s declaration.
 It does not parse the body. That may be YAML, and a JSON body is validated by the plan stage, which
 caches its work, since a controller sends the same body for every poll. Every request enters through
-`ResolveGate`. One with no query skips FastAPI from there, and gets the same `_answer`.
+`ResolveGate`. One with no query skips FastAPI from there, and reaches the same `Answerer`.
 """
 
-import asyncio
 import time
 from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
 from typing import Annotated, Any
 
-import orjson
 from fastapi import APIRouter, Body, Query, Request, Response, Security
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
-from pydantic import ConfigDict, PlainValidator, field_validator
+from pydantic import PlainValidator
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from api import inputs
-from api.web import problems
-from api.web.answer import Answer, accepts_gzip, encode
+from api.web import problems, yaml_answer
+from api.web.accept import accepts_gzip, prefers_yaml
+from api.web.answer import Answer, encode
 from api.web.auth import Tokens
 from api.web.body import read_body
+from api.web.parsing import YamlQuery, parse_request
 from api.web.requestlog import RequestRecord
-from fetcher.errors import (
-    BY_CODE,
-    InvalidRequest,
-    MethodNotAllowed,
-    RouteNotFound,
-    ServiceUnreachable,
-)
+from fetcher.errors import BY_CODE, MethodNotAllowed, RouteNotFound, ServiceUnreachable
 from fetcher.formats import yamlio
 from fetcher.formats.objects import OCM_GROUP
-from fetcher.models import Polling, ResolveRequest, ResolveResponse
+from fetcher.models import ResolveRequest, ResolveResponse
 from fetcher.service.compression import Compressor
 from fetcher.service.resolver import Resolver
-from fetcher.settings import Settings
-from fetcher.text import without_bom
 
 _PATH = "/v1/resolve"
 _CACHE_STATUS = {
@@ -50,6 +42,7 @@ _HEADERS = {
     "Content-Encoding": "`gzip`, if the caller accepts it and the result has 2 KiB or more.",
     "Server-Timing": "Milliseconds per stage.",
     "X-Request-Id": "The caller's id for the request, or a new one. The log has it too.",
+    **yaml_answer.HEADERS,
 }
 _ERRORS = [
     error
@@ -72,38 +65,50 @@ _EXAMPLE_SUBSCRIPTION = {
     },
     "spec": {"channel": "team/apps"},
 }
-# Below this size, a hop to a thread costs the event loop more than the parsing does.
-_SMALL_BODY_BYTES = 128 * 1024
 
 
-class YamlQuery(Polling):
-    """The fields of a request that a YAML body has no place for."""
+@dataclass(frozen=True, slots=True)
+class Answerer:
+    resolver: Resolver
+    compressor: Compressor
+    yaml_writer: yaml_answer.YamlWriter
 
-    model_config = ConfigDict(validate_by_name=False)
-
-    cluster_admin: bool = False
-    """Lets objects keep other namespaces, and turns on `spec.allow` and `spec.deny`."""
-    is_upgrade: bool = False
-    """Charts see it as `.Release.IsUpgrade`."""
-    release_revision: int = 1
-    """Charts see it as `.Release.Revision`."""
-    allow_empty: bool = False
-    """Accept a result with no resources."""
-    cluster: str = ""
-    """The cluster's name, which selects an entry of the Subscription's `spec.overrides`."""
-    kube_version: str = ""
-    """Charts see it as `.Capabilities.KubeVersion`."""
-
-    @field_validator("not_before", "max_age_seconds", "wait_seconds", mode="before")
-    @classmethod
-    def _restore_plus(cls, value: object) -> object:
-        """A `+` that was not escaped, such as that of a time zone, arrives as a space."""
-        return value.replace(" ", "+") if isinstance(value, str) else value
-
-    def as_request_fields(self) -> dict[str, Any]:
-        fields = self.model_dump(mode="json")
-        cluster = {"name": fields.pop("cluster"), "kubeVersion": fields.pop("kubeVersion")}
-        return fields | {"cluster": cluster}
+    async def answer(self, scope: Scope, body: bytearray, query: YamlQuery | None) -> Answer:
+        """Resolve the request, and hold it if it asks for that."""
+        resolver = self.resolver
+        record: RequestRecord = scope["state"]["record"]
+        trace, gzip, as_yaml = record.trace, accepts_gzip(scope), prefers_yaml(scope)
+        request = await parse_request(record, body, query, resolver.settings)
+        if as_yaml:
+            yaml_answer.check_request(request)
+        plan, polling = await resolver.plan(request, trace)
+        # A held request would keep all of these for minutes, and the outer frames refer to most.
+        del request
+        body.clear()
+        record.headers.clear()
+        scope["headers"].clear()
+        record.fields["subscription"] = plan.subscription.metadata.full_name
+        ends_at = time.monotonic() + polling.wait_seconds
+        resolution = await resolver.resolve(plan, polling, trace)
+        if polling.wait_seconds and resolution.is_known(polling):
+            hold = resolver.await_change(resolution, polling, trace, ends_at - time.monotonic())
+            del resolution  # It would keep the result in memory, outside the caches' bound.
+            resolution = await hold
+            if as_yaml and not resolution.shaped.result:
+                # The hold has let go of the known result, but YAML has no way to say "unchanged".
+                at_once = polling.model_copy(update={"wait_seconds": 0})
+                resolution = await resolver.resolve(plan, at_once, trace)
+        record.fields["cache"] = trace.cache
+        timing = ", ".join([f"{stage};dur={s * 1000:.2f}" for stage, s in trace.seconds.items()])
+        if as_yaml:
+            answer = await self.yaml_writer.encode(resolution)
+        else:
+            answer = await encode(resolution, polling, self.compressor if gzip else None)
+        answer.raw_headers += [
+            (b"cache-status", _CACHE_STATUS[trace.cache]),
+            (b"server-timing", timing.encode()),
+        ]
+        return answer
 
 
 class _UnparsedRequest(Request):
@@ -133,11 +138,8 @@ class ResolveGate:
     there, and its routing and its request and response objects would make a cached answer dearer.
     """
 
-    def __init__(
-        self, app: ASGIApp, resolver: Resolver, compressor: Compressor, tokens: Tokens
-    ) -> None:
-        self._app, self._tokens = app, tokens
-        self._resolver, self._compressor = resolver, compressor
+    def __init__(self, app: ASGIApp, answerer: Answerer, tokens: Tokens) -> None:
+        self._app, self._answerer, self._tokens = app, answerer, tokens
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("method") != "POST" or scope["path"] != _PATH:
@@ -145,13 +147,13 @@ class ResolveGate:
             return
         record: RequestRecord = scope["state"]["record"]
         self._tokens.check(record.headers)
-        body = await read_body(record, receive, self._resolver.settings)
+        body = await read_body(record, receive, self._answerer.resolver.settings)
         record.connection.cancel_on_disconnect()
         if scope["query_string"]:
             scope["state"]["body"] = body
             await self._app(scope, receive, send)
             return
-        answer = await _answer(self._resolver, self._compressor, scope, body, None)
+        answer = await self._answerer.answer(scope, body, None)
         await answer(scope, receive, send)
 
 
@@ -171,7 +173,8 @@ router = APIRouter(route_class=_ResolveRoute)
             "headers": {
                 name: {"description": text, "schema": {"type": "string"}}
                 for name, text in _HEADERS.items()
-            }
+            },
+            "content": {yaml_answer.MEDIA_TYPE: {"schema": {"type": "string"}}},
         },
         **problems.documented(_ERRORS),
     },
@@ -198,71 +201,10 @@ async def resolve(
 ) -> Response:
     """The body is a request in JSON, or the YAML that you would apply with kubectl.
 
-    The query parameters go only with YAML. In JSON they are fields of the body.
+    The query parameters go with YAML. In JSON they are fields of the body, and a parameter that
+    is not at its default is an error.
+
+    With `Accept: application/yaml`, the answer is the whole list of objects for `kubectl apply`.
     """
-    state = request.app.state
-    return await _answer(state.resolver, state.compressor, request.scope, body, query)
-
-
-async def _answer(
-    resolver: Resolver,
-    compressor: Compressor,
-    scope: Scope,
-    body: bytearray,
-    query: YamlQuery | None,
-) -> Answer:
-    """Resolve the request, and hold it if it asks for that."""
-    record: RequestRecord = scope["state"]["record"]
-    trace, gzip = record.trace, accepts_gzip(scope)
-    plan, polling = await resolver.plan(await _parse(record, body, query, resolver.settings), trace)
-    # The outer frames refer to these too, and a held request would keep them for minutes.
-    body.clear()
-    record.headers.clear()
-    scope["headers"].clear()
-    record.fields["subscription"] = plan.subscription.metadata.full_name
-    ends_at = time.monotonic() + polling.wait_seconds
-    resolution = await resolver.resolve(plan, polling, trace)
-    if polling.wait_seconds and resolution.is_known(polling):
-        hold = resolver.await_change(resolution, polling, trace, ends_at - time.monotonic())
-        del resolution  # It would keep the result in memory, outside the caches' bound.
-        resolution = await hold
-    record.fields["cache"] = trace.cache
-    timing = ", ".join([f"{stage};dur={s * 1000:.2f}" for stage, s in trace.seconds.items()])
-    answer = await encode(resolution, polling, compressor if gzip else None)
-    answer.raw_headers += [
-        (b"cache-status", _CACHE_STATUS[trace.cache]),
-        (b"server-timing", timing.encode()),
-    ]
-    return answer
-
-
-async def _parse(
-    record: RequestRecord, body: bytearray, query: YamlQuery | None, settings: Settings
-) -> Any:
-    """The request as JSON values, for the plan stage to validate."""
-    content = bytes(body)
-    if b"yaml" in record.headers.get(b"content-type", b"").lower():
-        request = await asyncio.to_thread(_from_yaml, content, settings)
-        return request | query.as_request_fields() if query else request
-    if query:
-        raise InvalidRequest("query parameters go with a YAML body; in JSON they are fields")
-    if len(content) > _SMALL_BODY_BYTES:
-        return await asyncio.to_thread(_from_json, content)
-    return _from_json(content)
-
-
-def _from_yaml(body: bytes, settings: Settings) -> dict[str, Any]:
-    request, *others = inputs.requests_in([inputs.parse(body, "body", settings)]).bodies
-    if others:
-        raise InvalidRequest(f"the body has {len(others) + 1} Subscriptions; send one at a time")
-    return request
-
-
-def _from_json(body: bytes) -> Any:
-    try:
-        return orjson.loads(without_bom(body))
-    except orjson.JSONDecodeError as error:
-        raise InvalidRequest(
-            f"the body is not JSON (line {error.lineno}, column {error.colno}); "
-            "for YAML, send Content-Type: application/yaml"
-        ) from None
+    answerer: Answerer = request.app.state.answerer
+    return await answerer.answer(request.scope, body, query)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from fetcher.errors import InvalidRequest
 from fetcher.formats.objects import OCM_GROUP, LabelSelector, Operator, Requirement
@@ -35,15 +35,23 @@ def _describe(fault: Any) -> str:
     return f"{field} {message}".strip()
 
 
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: item for key, item in value.items() if item is not None}
+    return value
+
+
+_SpecMap = Annotated[dict[str, str], BeforeValidator(_without_nulls)]
+"""A map in a `spec`, from which the API server would drop a key whose value is null."""
+
+
 class OcmModel(WireModel):
     """The base of these models. A field that is null counts as absent."""
 
     @model_validator(mode="before")
     @classmethod
     def _null_is_absent(cls, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: item for key, item in value.items() if item is not None}
-        return value
+        return _without_nulls(value)
 
 
 class Metadata(OcmModel):
@@ -120,7 +128,7 @@ class MatchExpression(OcmModel):
 
 
 class LabelSelectorSpec(OcmModel):
-    match_labels: dict[str, str] = {}
+    match_labels: _SpecMap = {}
     match_expressions: list[MatchExpression] = []
 
     def selector(self) -> LabelSelector:
@@ -131,7 +139,7 @@ class LabelSelectorSpec(OcmModel):
 
 class PackageFilter(OcmModel):
     label_selector: LabelSelectorSpec = LabelSelectorSpec()
-    annotations: dict[str, str] = {}
+    annotations: _SpecMap = {}
     version: str = ""
     filter_ref: ObjectRef = ObjectRef()
 
@@ -142,6 +150,11 @@ class ValuesFrom(OcmModel):
     values_key: str = "values.yaml"
     target_path: str = ""
     optional: bool = False
+
+    @field_validator("values_key")
+    @classmethod
+    def _empty_is_default(cls, key: str) -> str:
+        return key or "values.yaml"
 
 
 class Override(OcmModel):
@@ -196,7 +209,7 @@ class SubscriptionSpec(OcmModel):
 
 
 class Subscription(OcmModel):
-    kind: Literal["Subscription"] = "Subscription"
+    kind: Literal["Subscription", ""] = "Subscription"
     metadata: Metadata
     spec: SubscriptionSpec
 

@@ -4,7 +4,8 @@ import base64
 
 from fetcher.errors import InvalidRequest, MissingReference
 from fetcher.models import Manifest, ResolveRequest
-from fetcher.plan.ocm import Channel, DataObject, NamedObject, parse
+from fetcher.plan import missing_kinds
+from fetcher.plan.ocm import Channel, DataObject, NamedObject, Reference, Subscription, parse
 from fetcher.text import decode
 
 
@@ -17,13 +18,20 @@ class RequestObjects:
     def __init__(self, request: ResolveRequest) -> None:
         self._objects: dict[tuple[str, str], Manifest] = {}
         self._decoded: dict[tuple[str, str], dict[str, bytes]] = {}
+        kindless: dict[str, list[Manifest]] = {}
         for field, items in (("channels", request.channels), ("references", request.references)):
             for index, item in enumerate(items):
                 named = parse(NamedObject, item, f"{field}[{index}]")
                 kind = "Channel" if field == "channels" else named.kind
-                if not kind:
-                    raise InvalidRequest(f"{field}[{index}]: kind is required")
-                self._objects[kind, named.metadata.full_name] = item
+                if kind:
+                    self._objects[kind, named.metadata.full_name] = item
+                else:
+                    kindless.setdefault(named.metadata.full_name, []).append(item)
+        if kindless:
+            lacking = self._named_in(request) - self._objects.keys()
+            for full_name, items in kindless.items():
+                found = missing_kinds.identify(full_name, items, lacking)
+                self._objects |= {(kind, full_name): item for kind, item in found.items()}
 
     def has(self, kind: str, full_name: str) -> bool:
         return (kind, full_name) in self._objects
@@ -49,6 +57,14 @@ class RequestObjects:
         """The keys whose values `text` cannot give as they are meant."""
         data = self.data(kind, full_name, named_by)
         return frozenset(key for key, value in data.items() if not _is_text(value))
+
+    def _named_in(self, request: ResolveRequest) -> set[Reference]:
+        """What the Subscription names, and what its Channels do."""
+        named = set(parse(Subscription, request.subscription, "the Subscription").references())
+        for kind, full_name in sorted(named):
+            if kind == "Channel" and self.has(kind, full_name):
+                named.update(self.channel(full_name, "the Subscription").references())
+        return named
 
     def _decode(self, kind: str, full_name: str, named_by: str) -> dict[str, bytes]:
         what = f"{kind} {full_name}"

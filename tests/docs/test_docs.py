@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
 from api import inputs
 from fetcher.errors import BY_CODE
@@ -32,7 +33,6 @@ def test_generated_files_are_current(path):
 
 def test_the_service_serves_that_document(service):
     assert service.call("GET", "/openapi.json").json() == json.loads(generated.openapi())
-    assert "/openapi.json" in service.call("GET", "/docs").text
 
 
 def anchors(page):
@@ -92,10 +92,17 @@ def run(start, service, tmp_path):
     return output_of
 
 
-@pytest.mark.parametrize("page", ["docs/api.md", "docs/cli.md"])
-def test_shell_examples(run, page):
-    shown = ["ConfigMap/team/web" in run("/bin/sh", "-ec", text) for text in blocks(page, "sh")]
+def test_shell_examples(run):
+    examples = blocks("docs/cli.md", "sh")
+    shown = ["ConfigMap/team/web" in run("/bin/sh", "-ec", text) for text in examples]
     assert shown == [True, True]
+
+
+def test_the_curl_examples(run):
+    *in_json, in_yaml = [run("/bin/sh", "-ec", text) for text in blocks("docs/api.md", "sh")]
+    ids = [json.loads(text)["result"]["resources"][0]["id"] for text in in_json]
+    assert ids == ["/ConfigMap/team/web"] * 2
+    assert yaml.safe_load(in_yaml)["data"] == {"v": "new"}
 
 
 def test_the_python_example(run):
@@ -107,6 +114,5 @@ def test_the_python_example(run):
 def test_the_go_example(run, tmp_path):
     [text] = blocks("docs/api.md", "go")
     (tmp_path / "main.go").write_text(text)
-    assert "ConfigMap/team/web" in run(
-        programs.installed("go", "go-nocgo") / "go", "run", "main.go"
-    )
+    printed = run(programs.installed("go", "go-nocgo") / "go", "run", "main.go")
+    assert printed.splitlines() == ["[{/ConfigMap/team/web}]", "unchanged: true"]

@@ -62,7 +62,8 @@ def _schema(name, schema, is_input=False):
     for keyword in ("$ref", *_CONSTRAINTS):
         if schema.get(keyword) is not None:
             yield f"{name}, {keyword}", schema[keyword]
-    yield from ((f"{name}, may be {value}", True) for value in schema.get("enum", []))
+    values = schema.get("enum", schema.get("x-extensible-enum", []))
+    yield from ((f"{name}, may be {value}", True) for value in values)
     if "items" in schema:
         yield from _schema(f"{name}[]", schema["items"], is_input)
     required = sorted(schema.get("required", []))

@@ -49,7 +49,7 @@ def test_gzip_goes_only_to_callers_that_accept_it(service, repo):
     ]
     for accepted in accepting + refusing:
         headers, content = exchange(service, post(body, headers={"Accept-Encoding": accepted}))
-        assert headers["Vary"] == "Accept-Encoding"
+        assert headers["Vary"] == "Accept, Accept-Encoding"
         assert headers["Content-Encoding"] == ("gzip" if accepted in accepting else None), accepted
         if accepted in accepting:
             assert len(content) < len(plain) / 20

@@ -72,10 +72,17 @@ def test_a_stage_that_fails_is_timed_only_if_it_asks_a_source(start_service, git
     assert counts == {"plan": 2, "pin": 2, "render": 0}
 
 
-def test_a_json_body_takes_no_query(offline):
-    problem = offline.call("POST", "/v1/resolve?isUpgrade=true", json=git_request()).json()
+def test_a_json_body_takes_query_parameters_only_at_their_defaults(service, repo):
+    def ask(query):
+        body = repo.request(clusterAdmin=True)
+        return service.call("POST", f"/v1/resolve?{query}", json=body).json()
+
+    defaults = "waitSeconds=0.0&clusterAdmin=false&releaseRevision=1&cluster=&kubeVersion="
+    for query in (defaults, "releaseRevision=0&knownDigest=&notBefore="):
+        assert ask(query)["result"]["resources"][0]["id"] == "/ConfigMap/other/a"
+    problem = ask(f"{defaults}&isUpgrade=true&maxAgeSeconds=0")
     assert problem["code"] == "InvalidRequest"
-    assert "in JSON they are fields" in problem["detail"]
+    assert "(maxAgeSeconds, isUpgrade) go with a YAML body" in problem["detail"]
 
 
 def test_no_namespace_is_default(service, repo):
@@ -237,15 +244,6 @@ def test_a_keystore_beside_the_credentials_does_no_harm(service, repo):
     body = repo.request(credentials={})
     body["references"][0]["data"] = {"store.jks": base64.b64encode(b"\xfe\xed\xfe").decode()}
     assert service.resolve(body).data == {"a": "1"}
-
-
-def test_a_reference_with_no_kind_is_not_taken_for_absent(service, repo):
-    entry = {"valuesFrom": {"kind": "Secret", "name": "v", "optional": True}}
-    body = repo.request(
-        spec={"packageOverrides": [{"packageName": "web", "packageOverrides": [entry]}]},
-        references=[secret("v", {"values.yaml": "v: 1"}) | {"kind": None}],
-    )
-    assert "references[0]: kind" in service.refusal(body, "InvalidRequest")
 
 
 def test_a_request_cannot_multiply_its_values(service, repo):

@@ -43,7 +43,7 @@ def test_the_revision_is_a_field_and_a_query_parameter(either_helm, git):
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"releaseRevision": 0}, "releaseRevision"),
+        ({"releaseRevision": -1}, "releaseRevision"),
         ({"cluster": {"apiVersionsComplete": True}}, "apiVersions is empty"),
     ],
 )
