@@ -47,8 +47,9 @@ def _allow_nulls(schema: Json) -> None:
                 # Without a title, its class would be named as in `ChannelsType0Item`.
                 own["items"]["title"] = f"{field['title']}Item"
         elif "$ref" in field:
-            # openapi-python-client skips a model that has an object as the default of a union.
-            own = {"$ref": field.pop("$ref"), "default": field.pop("default")}
+            own = {"$ref": field.pop("$ref")}
+            # For an object as `default`, openapi-generator writes Go that does not compile.
+            field["x-default"] = field.pop("default")
         else:
             continue
         field["anyOf"] = [own, {"type": "null"}]

@@ -25,6 +25,8 @@ from tests.support.programs import ROOT
 
 PUBLIC_MODULES = ("fetcher.backend", "fetcher.client", "fetcher.errors", "fetcher.models")
 _CONSTRAINTS = ("type", "format", "default", "minimum", "maximum", "exclusiveMinimum", "pattern")
+# The document states these facts as extensions where the keyword would break a generated client.
+_EXTENSIONS = {"x-extensible-enum": "enum", "x-default": "default"}
 
 
 def routes(document):
@@ -54,6 +56,7 @@ def _bodies(name, message):
 
 
 def _schema(name, schema, is_input=False):
+    schema = {_EXTENSIONS.get(keyword, keyword): value for keyword, value in schema.items()}
     for choice in schema.get("anyOf", []):
         if choice.get("type") == "null":
             yield f"{name}, nullable", True
@@ -62,8 +65,7 @@ def _schema(name, schema, is_input=False):
     for keyword in ("$ref", *_CONSTRAINTS):
         if schema.get(keyword) is not None:
             yield f"{name}, {keyword}", schema[keyword]
-    values = schema.get("enum", schema.get("x-extensible-enum", []))
-    yield from ((f"{name}, may be {value}", True) for value in values)
+    yield from ((f"{name}, may be {value}", True) for value in schema.get("enum", []))
     if "items" in schema:
         yield from _schema(f"{name}[]", schema["items"], is_input)
     required = sorted(schema.get("required", []))

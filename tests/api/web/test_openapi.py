@@ -38,6 +38,11 @@ def test_the_document_allows_what_go_sends(document):
     assert not schema.is_valid(body | {"subscription": None})
 
 
+def test_no_default_is_an_object(document):
+    """openapi-generator would write Go that does not compile."""
+    assert '"default": {' not in json.dumps(document)
+
+
 def generator_environment():
     """The `bin` folder of an environment with the generator, installed once per checkout."""
     folder = programs.TOOLS.resolve() / GENERATOR.replace("==", "-")

@@ -58,6 +58,8 @@ def test_each_query_parameter_reaches_its_field(service, git):
     answer = ask(query)
     assert answer["result"]["resources"][0]["manifest"]["data"] == {"v": "true v1.30.2 edge"}
     assert ask(f"{query}&knownDigest={answer['digest']}&waitSeconds=0.1")["result"] is None
+    assert "inputs" not in answer
+    assert "Chart.yaml" in [i["path"] for i in ask(f"{query}&explain=true")["inputs"][0]["paths"]]
     empty = git.repository({"README.md": ""}, "empty").request()
     assert ask("allowEmpty=false", empty)["code"] == "EmptyResult"
     assert ask("allowEmpty=true", empty)["result"]["resources"] == []
