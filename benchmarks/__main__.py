@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from benchmarks import compare, fairness, growth, held, report
+from benchmarks import compare, fairness, growth, held, report, review
 from benchmarks.lab import Lab
 from benchmarks.report import Options, Table
 
@@ -11,6 +11,7 @@ GROUPS: dict[str, Callable[[Lab, Options], Table]] = {
     **compare.GROUPS,
     "held": held.measure,
     "fairness": fairness.measure,
+    "review": review.measure,
     **growth.GROUPS,
 }
 

@@ -41,8 +41,12 @@ class Lab(ExitStack):
 
     @cached_property
     def changing(self) -> "Hosted":
-        """The only one that is pushed to, so that the others stay one pack."""
+        """This and `reviewed` are pushed to, so that the others stay one pack."""
         return Hosted(self, "changing")
+
+    @cached_property
+    def reviewed(self) -> "Hosted":
+        return Hosted(self, "reviewed")
 
     @cached_property
     def large(self) -> LargeRepository:
@@ -84,6 +88,11 @@ class Hosted:
 
     def release(self, app: App, number: int) -> None:
         self._repository.commit(app.files(number))
+        self._lab.publish(self._repository)
+
+    def propose(self, app: App, branch: str) -> None:
+        """Push the app's next release to a new branch, as for a pull request."""
+        self._repository.commit(app.files(apps.COMMITS), branch)
         self._lab.publish(self._repository)
 
     def rewind(self) -> None:

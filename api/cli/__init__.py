@@ -5,6 +5,7 @@ A subcommand imports what is heavy only when it runs, so that the others start q
 
 import os
 import sys
+import traceback
 from contextlib import suppress
 from importlib.metadata import version
 from typing import Annotated
@@ -16,6 +17,7 @@ from api.cli import (
     argocd,
     demo,
     diff,
+    explain,
     hub,
     migrate,
     output,
@@ -28,11 +30,16 @@ from api.cli import (
 from fetcher.errors import FetcherError, InvalidRequest
 from fetcher.settings import Settings
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 for command in (
     serve.serve,
     resolve.resolve,
     diff.diff,
+    explain.explain,
     reconcile.reconcile,
     hub.hub,
     status.status,
@@ -65,13 +72,16 @@ def _check_settings(
 
 
 def main() -> None:
-    code = 0
+    # As with `kubectl diff`, 1 means that there are changes, or something to do first.
+    code, failure = 0, 2 if sys.argv[1:2] in (["diff"], ["migrate"]) else 1
     try:
         app()
     except FetcherError as error:
         output.report_error(error)
-        # As with `kubectl diff`, 1 means that there are changes, or something to do first.
-        code = 2 if sys.argv[1:2] in (["diff"], ["migrate"]) else 1
+        code = failure
+    except Exception:
+        traceback.print_exc()  # Python itself would end with 1, which a CI job takes for success.
+        code = failure
     except SystemExit as ending:
         code = ending.code if isinstance(ending.code, int) else int(bool(ending.code))
     with suppress(OSError):

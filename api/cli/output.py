@@ -2,14 +2,41 @@
 
 import sys
 from collections.abc import Iterable
+from typing import Protocol
 
-from fetcher.errors import FetcherError, InvalidRequest, ServiceUnreachable
+from fetcher.errors import InvalidRequest, ServiceUnreachable
 from fetcher.models import Manifest, Notice, ResolveResponse, Result
+
+_FLAGS = {
+    " needs clusterAdmin": " needs --cluster-admin",
+    " only with clusterAdmin": " only with --cluster-admin",
+    " or set allowEmpty": " or give --allow-empty",
+    " the request has no cluster.name": " --cluster is not given",
+    "cluster.apiVersionsComplete is set, but cluster.apiVersions is empty": (
+        "--api-versions-complete needs at least one --api-version"
+    ),
+}
+
+
+class Fault(Protocol):
+    """A `FetcherError`, or the record of one."""
+
+    @property
+    def code(self) -> str: ...
+
+    @property
+    def detail(self) -> str: ...
 
 
 def printable(text: str) -> str:
     """Escape control characters, so that a source's text cannot steer the terminal."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
 
 
 def write(text: str) -> None:
@@ -26,7 +53,7 @@ def write(text: str) -> None:
         raise InvalidRequest(f"cannot write to standard output: {error.strerror}") from None
 
 
-def report_error(error: FetcherError, about: str = "") -> None:
+def report_error(error: Fault, about: str = "") -> None:
     _report("error", about, error.code, error.detail)
 
 
@@ -35,7 +62,15 @@ def report_warnings(warnings: Iterable[Notice], about: str = "") -> None:
         _report("warning", about, warning.code, warning.message)
 
 
-def _report(*parts: str) -> None:
+def in_flags(text: str) -> str:
+    """Where a message of the service names a request's field, name the option that sets it."""
+    for phrase, replacement in _FLAGS.items():
+        text = text.replace(phrase, replacement)
+    return text
+
+
+def _report(level: str, about: str, code: str, text: str) -> None:
+    parts = level, about, code, in_flags(text)
     print(printable(": ".join(filter(None, parts))), file=sys.stderr)
 
 

@@ -1,17 +1,19 @@
 """Reads which source and revision a request selects, and points it at another revision."""
 
-import copy
 import re
 from typing import Any
 
 from fetcher.backend import Selector
+from fetcher.errors import PathNotFound, ServiceUnreachable
 from fetcher.formats.objects import OCM_GROUP
+from fetcher.models import InputSource, ResolveResponse
 from fetcher.plan.ocm import Channel, Subscription, parse
 from fetcher.plan.targets import git_selector
 
 Request = dict[str, Any]
 
 COMMIT, TAG, BRANCH = "git-desired-commit", "git-tag", "git-branch"
+EXPLAIN_ONLY = {"explainOnly": True}
 
 
 def subscription_of(request: Request) -> Subscription:
@@ -34,7 +36,9 @@ def source_type(channel: Channel) -> str:
 
 def selector_of(request: Request) -> Selector:
     """The commit, tag or branch that the Subscription selects if its Channel is a Git one."""
-    return git_selector(subscription_of(request))
+    selector = git_selector(subscription_of(request))
+    tag = selector.branch.removeprefix("refs/tags/")
+    return selector if tag == selector.branch else Selector(tag=tag)
 
 
 def git_annotations(revision: str) -> list[str]:
@@ -48,9 +52,31 @@ def git_annotations(revision: str) -> list[str]:
 
 def annotated(request: Request, name: str, value: str) -> Request:
     """A copy of the request in which this OCM annotation alone selects the revision."""
-    subscription = copy.deepcopy(request["subscription"])
+    unset = dict.fromkeys((COMMIT, TAG, BRANCH, "github-branch"), "")
+    return _with_annotations(request, unset | {name: value})
+
+
+def at_path(request: Request, path: str) -> Request:
+    """A copy of the request for another path of its Git repository."""
+    return _with_annotations(request, {"github-path": "", "git-path": path})
+
+
+def _with_annotations(request: Request, chosen: dict[str, str]) -> Request:
+    subscription = request["subscription"]
     metadata = subscription["metadata"]
-    chosen = dict.fromkeys((COMMIT, TAG, BRANCH), "") | {name: value}
-    given = metadata.get("annotations") or {}
-    metadata["annotations"] = given | {f"{OCM_GROUP}/{key}": text for key, text in chosen.items()}
-    return request | {"subscription": subscription}
+    added = {f"{OCM_GROUP}/{name}": value for name, value in chosen.items()}
+    annotations = (metadata.get("annotations") or {}) | added
+    changed = subscription | {"metadata": metadata | {"annotations": annotations}}
+    return request | {"subscription": changed}
+
+
+def inputs_of(answer: ResolveResponse) -> list[InputSource]:
+    if not answer.inputs:
+        raise ServiceUnreachable("the service's answer has no inputs")
+    return answer.inputs
+
+
+def missing_path(answer: ResolveResponse) -> PathNotFound | None:
+    """With `explainOnly`, a path that does not exist is a warning. Give it as the error."""
+    messages = (it.message for it in answer.warnings if it.code == PathNotFound.__name__)
+    return next(map(PathNotFound, messages), None)

@@ -10,7 +10,9 @@ from fetcher.settings import Settings
 
 def serve(
     host: Annotated[str | None, Option(help="The address.", show_default="127.0.0.1")] = None,
-    port: Annotated[int | None, Option(help="0 takes a free one.", show_default="8080")] = None,
+    port: Annotated[
+        int | None, Option(min=0, max=65535, help="0 takes a free one.", show_default="8080")
+    ] = None,
     cache_dir: Annotated[Path | None, Option(help="The folder of the disk cache.")] = None,
     allow_unauthenticated: Annotated[
         bool, Option("--allow-unauthenticated", help="Listen beyond loopback with no token.")

@@ -2,9 +2,9 @@
 
 import copy
 import difflib
-from collections.abc import Iterator
 from typing import Any
 
+from api.cli.review.model import Change, ObjectChange, Removal
 from fetcher.formats import yamlio
 from fetcher.formats.objects import locate
 from fetcher.models import Hook, Manifest, Resource, Result
@@ -14,19 +14,39 @@ _LAST_APPLIED = "/metadata/annotations/kubectl.kubernetes.io~1last-applied-confi
 _SECRET_FIELDS = ("/data", "/stringData", _LAST_APPLIED)
 
 
-def unified(before: Result, after: Result) -> Iterator[str]:
-    """The lines of a unified diff of the two results, without line ends."""
+def changes(before: Result, after: Result) -> list[ObjectChange]:
     old, new = _by_name(before), _by_name(after)
+    found = []
     for name in sorted(old | new):
-        pair = old.get(name), new.get(name)
-        texts = [
-            yamlio.dump_all([manifest], sort_keys=True).split("\n")[1:-1] if manifest else []
-            for manifest in _comparable(*pair)
-        ]
-        labels = [
-            f"{side}/{name}" if item else "/dev/null" for side, item in zip("ab", pair, strict=True)
-        ]
-        yield from difflib.unified_diff(texts[0], texts[1], labels[0], labels[1], lineterm="")
+        was, now = old.get(name), new.get(name)
+        if was != now and (lines := _unified(name, was, now)):
+            change: Change = "changed" if was and now else "added" if now else "removed"
+            found.append(ObjectChange(name=name, change=change, diff=lines))
+    return found
+
+
+def removals(before: Result, after: Result) -> list[Removal]:
+    """The resources that only `before` has. As in a controller, their ids decide."""
+    names, ids = _by_name(after).keys(), {item.id for item in after.resources}
+    return [
+        Removal(name=name, id=item.id, outcome="deleted" if item.prune else "kept")
+        for name, item in sorted(_by_name(before).items())
+        if not isinstance(item, Hook)
+        and (name not in names if _has_random_name(item) else item.id not in ids)
+    ]
+
+
+def _unified(name: str, old: Resource | None, new: Resource | None) -> list[str]:
+    before, after = (
+        yamlio.dump_all([manifest], sort_keys=True).split("\n")[1:-1] if manifest else []
+        for manifest in _comparable(old, new)
+    )
+    labels = f"a/{name}" if old else "/dev/null", f"b/{name}" if new else "/dev/null"
+    return list(difflib.unified_diff(before, after, *labels, lineterm=""))
+
+
+def _has_random_name(item: Resource) -> bool:
+    return any(field.path == "/metadata/name" for field in item.volatile)
 
 
 def _by_name(result: Result) -> dict[str, Resource]:
@@ -35,7 +55,7 @@ def _by_name(result: Result) -> dict[str, Resource]:
         name = item.id.lstrip("/")
         # A random name would match nothing on the other side, and one that was rendered from a
         # Secret's values must not be shown.
-        if item.sensitive or any(field.path == "/metadata/name" for field in item.volatile):
+        if item.sensitive or _has_random_name(item):
             name = f"{item.manifest['kind']} of {item.origin}"
         if isinstance(item, Hook):
             name += f" ({','.join(item.events)})"

@@ -1,0 +1,208 @@
+"""Decides which Subscriptions a review compares, and makes the two requests for each.
+
+`--from` and `--to` name revisions but no source, and a folder of Subscriptions may draw on several
+repositories, branches and charts. So each Git repository is asked whether it has both revisions.
+Among the Subscriptions of those that do, the first of these groups that is not empty is compared:
+
+1. Those that follow the branch `--from`. This is the review of a pull request.
+2. Those that follow the branch `--to`, as when a push is reviewed after it has landed.
+3. Those that are not pinned, or are pinned to one of the two revisions.
+4. All of them, since the user has then asked about a pinned Subscription on purpose.
+
+Only if no repository has the revisions are they taken for chart versions or bucket folders.
+
+A Git revision is looked up once, and all requests name its commit. A push that lands during the
+review therefore cannot mix two states of a branch.
+"""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+from api import inputs
+from api.cli import revisions
+from api.cli.local import WorkingCopies
+from api.cli.review.lookups import AS_SELECTED, Found, Lookups, Outcome, is_missing
+from api.cli.review.model import SubscriptionReview
+from api.cli.revisions import Request
+from fetcher.backend import Selector
+from fetcher.errors import FetcherError
+from fetcher.models import Notice
+
+if TYPE_CHECKING:
+    from api.cli.runner import Attempt
+
+
+@dataclass(frozen=True)
+class Pair:
+    """One Subscription at the two revisions."""
+
+    name: str
+    before: Request
+    after: Request
+    is_git: bool
+    old_ref: str
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    request: Request
+    old: Outcome
+    new: Outcome | None
+    """None without `--to`."""
+    selector: Selector | None = None
+    """None if its Channel is not a Git one."""
+    default: Outcome | None = None
+    """The repository's default branch, if the Subscription follows that."""
+
+    @property
+    def name(self) -> str:
+        return inputs.full_name(self.request["subscription"])
+
+    @property
+    def missing(self) -> FetcherError | None:
+        """The error that says that its source lacks one of the revisions."""
+        return next(filter(is_missing, (self.old, self.new)), None)
+
+    @property
+    def is_found(self) -> bool:
+        return not any(isinstance(side, FetcherError) for side in (self.old, self.new))
+
+    @property
+    def is_pinned(self) -> bool:
+        return bool(self.selector and (self.selector.commit or self.selector.tag))
+
+    def follows(self, side: Outcome | None) -> bool:
+        """Whether it follows this branch. If a look-up failed, whether it might."""
+        if side is None or self.selector is None or self.is_pinned:
+            return False
+        if isinstance(side, FetcherError) or isinstance(self.default, FetcherError):
+            return True
+        if self.default is None:
+            branch = self.selector.branch
+            return side.ref in (f"refs/heads/{branch}", f"refs/{branch}", branch)
+        if self.default.ref == "HEAD":  # The server does not name its default branch.
+            return side.is_branch and side.revision == self.default.revision
+        return side.ref == self.default.ref
+
+    def is_pinned_to(self, side: Outcome | None) -> bool:
+        if not isinstance(side, Found) or self.selector is None:
+            return False
+        commit, tag = self.selector.commit.lower(), self.selector.tag
+        return side.revision.startswith(commit) if commit else side.ref == f"refs/tags/{tag}"
+
+    def why_skipped(self) -> str:
+        if self.missing or self.selector is None:
+            return "its source does not have both revisions"
+        return "it is pinned to a tag or commit" if self.is_pinned else "it follows another branch"
+
+
+Value = TypeVar("Value")
+_Rule = Callable[[_Candidate], bool]
+
+
+@dataclass
+class Scope:
+    attempt: "Attempt"
+    old: str
+    new: str | None
+    copies: WorkingCopies
+
+    def __post_init__(self) -> None:
+        self.warnings: list[Notice] = []
+        self._lookups = Lookups(self.attempt)
+
+    async def select(self, requests: list[Request]) -> list[Pair | SubscriptionReview]:
+        """For each request, what to compare, or else its finished review."""
+        sorted_out = await asyncio.gather(*map(self._in_git, requests))
+        candidates = [item for item in sorted_out if isinstance(item, _Candidate)]
+        found = [item for item in candidates if item.is_found]
+        rule = self._rule(found)
+        if not found and not self.copies:
+            sorted_out = await asyncio.gather(*map(self._in_other, requests, sorted_out))
+            candidates = [item for item in sorted_out if isinstance(item, _Candidate)]
+        if candidates and all(item.missing for item in candidates):
+            # A mistyped revision must not pass for a change that affects nothing.
+            raise next(filter(None, (item.missing for item in candidates)))
+        return [
+            self._decide(item, rule)
+            if isinstance(item, _Candidate)
+            else item or _skipped(request, "its Channel is not a Git one")
+            for request, item in zip(requests, sorted_out, strict=True)
+        ]
+
+    async def _in_git(self, request: Request) -> _Candidate | SubscriptionReview | None:
+        """Look the revisions up in the request's repository. None if its Channel has none."""
+        try:
+            channel, selector = revisions.channel_of(request), revisions.selector_of(request)
+        except FetcherError as error:
+            return SubscriptionReview.failed(
+                inputs.full_name(request["subscription"]), error, error
+            )
+        # A missing Channel may be any, so the look-up goes ahead and reports it.
+        if channel and revisions.source_type(channel) != "git":
+            return None
+        if channel and self.copies and not self.copies.covers(request):
+            return _skipped(request, "its repository is not the working copy's")
+        if self.copies and (selector.commit or selector.tag):
+            return _skipped(request, "it is pinned to a tag or commit")
+        is_default = not (selector.commit or selector.tag) and selector.branch in ("", "HEAD")
+        old, new, default = await asyncio.gather(
+            self._lookups.in_git(request, self.old) if self.old else _given(AS_SELECTED),
+            self._lookups.in_git(request, self.new) if self.new else _given(None),
+            self._lookups.in_git(request, "") if is_default else _given(None),
+        )
+        return _Candidate(request, old, new, selector, default)
+
+    async def _in_other(
+        self, request: Request, known: _Candidate | SubscriptionReview | None
+    ) -> _Candidate | SubscriptionReview | None:
+        if known:
+            return known
+        old, new = await asyncio.gather(
+            self._lookups.in_other(request, self.old) if self.old else _given(AS_SELECTED),
+            self._lookups.in_other(request, self.new) if self.new else _given(None),
+        )
+        return _Candidate(request, old, new)
+
+    def _rule(self, found: list[_Candidate]) -> _Rule:
+        if self.new or self.copies:
+            for rule in (_follows_old, _follows_new):
+                if any(map(rule, found)):
+                    return rule
+            if any(isinstance(item.old, Found) and item.old.is_branch for item in found):
+                message = f"no Subscription follows {self.old}, so they are compared as if they did"
+                self.warnings.append(Notice(code="BranchNotFollowed", message=message))
+        return _can_move if any(map(_can_move, found)) else lambda _: True
+
+    def _decide(self, candidate: _Candidate, rule: _Rule) -> Pair | SubscriptionReview:
+        request, old, new = candidate.request, candidate.old, candidate.new
+        if candidate.missing or not rule(candidate):
+            return _skipped(request, candidate.why_skipped())
+        if isinstance(old, FetcherError) or isinstance(new, FetcherError):
+            return SubscriptionReview.failed(candidate.name, old, new)
+        after = new.select(request) if new else self.copies.stand_in(request)
+        is_git = candidate.selector is not None
+        return Pair(candidate.name, old.select(request), after, is_git, old.ref)
+
+
+def _follows_old(candidate: _Candidate) -> bool:
+    return candidate.follows(candidate.old)
+
+
+def _follows_new(candidate: _Candidate) -> bool:
+    return candidate.follows(candidate.new)
+
+
+def _can_move(candidate: _Candidate) -> bool:
+    sides = candidate.old, candidate.new
+    return not candidate.is_pinned or any(map(candidate.is_pinned_to, sides))
+
+
+def _skipped(request: Request, reason: str) -> SubscriptionReview:
+    return SubscriptionReview.skipped(inputs.full_name(request["subscription"]), reason)
+
+
+async def _given(value: Value) -> Value:
+    return value
