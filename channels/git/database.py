@@ -20,9 +20,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import structlog
-
 from fetcher.cache.disk import DiskCache
+from fetcher.log import logger
 
 FORMAT = 2
 
@@ -175,7 +174,7 @@ class Database:
         """Log that the disk takes no more. Any other error is raised again."""
         if error.sqlite_errorcode & 0xFF not in _NOT_WRITABLE:
             raise error
-        structlog.get_logger().warning(
+        logger().warning(
             "the disk cache is full or read-only, so new Git objects are kept in memory",
             source=self._shown,
             cause=error.sqlite_errorname,

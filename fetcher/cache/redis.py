@@ -12,12 +12,12 @@ from typing import Any
 
 import orjson
 import redis.asyncio
-import structlog
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from fetcher.cache.disk import FORMAT, seal, unseal
 from fetcher.errors import InvalidRequest
+from fetcher.log import logger
 
 _PREFIX = f"channel-fetcher:v{FORMAT}"
 _PUSHES = f"{_PREFIX}:pushes"
@@ -25,8 +25,6 @@ _KEEP_SECONDS = 24 * 3600
 _CALL_SECONDS = 2
 _PAUSE_SECONDS = 5
 _FAULTS = (redis.RedisError, OSError)
-
-log = structlog.get_logger()
 
 
 class RedisCache:
@@ -72,7 +70,7 @@ class RedisCache:
 
     def _on_message(self, message: Any, on_push: Callable[[list[str]], None]) -> None:
         if message and message["type"] == "subscribe":
-            log.info("hearing other replicas")
+            logger().info("hearing other replicas")
         elif message and message["type"] == "message":
             with suppress(ValueError, KeyError, TypeError):
                 push = orjson.loads(message["data"])
@@ -88,5 +86,5 @@ class RedisCache:
                 return await command()
         except _FAULTS as error:
             self._paused_until = time.monotonic() + _PAUSE_SECONDS
-            log.warning("shared cache unavailable", cause=type(error).__name__)
+            logger().warning("shared cache unavailable", cause=type(error).__name__)
             return None

@@ -5,9 +5,11 @@ import subprocess
 
 import pytest
 import typer
+import yaml
 
 from api.cli import app
 from tests.support.objects import as_yaml, chart, cm
+from tests.support.programs import free_port
 from tests.support.service import COMMAND, environment, run_command
 
 
@@ -81,3 +83,13 @@ def test_a_release_that_a_cluster_names_differently_gets_a_warning(tmp_path, git
     done = run_command(tmp_path, "resolve", "-f", "-", stdin="".join(map(as_yaml, bodies)))
     [line] = done.stderr.splitlines()
     assert line.startswith("warning: team/bare: ReleaseNameDiffers: the release is named web here")
+
+
+def test_the_cores_log_stays_out_of_the_results(tmp_path, git):
+    repo = git.repository(chart())
+    closed = f"redis://127.0.0.1:{free_port()}"
+    done = run_command(
+        tmp_path, "resolve", "-f", "-", stdin=as_yaml(repo.request()), redis_url=closed
+    )
+    assert [item["kind"] for item in yaml.safe_load_all(done.stdout)] == ["ConfigMap"]
+    assert "shared cache unavailable" in done.stderr
