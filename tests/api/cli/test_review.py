@@ -2,15 +2,18 @@
 
 import json
 import re
+import subprocess
 
 import pytest
+import yaml
 from markdown_it import MarkdownIt
 
 from tests.servers.bucket import BucketServer
 from tests.servers.charts import ChartServer
 from tests.servers.git import GitServer, git
-from tests.support.objects import as_yaml, chart, cm, secret, under
-from tests.support.service import run_command
+from tests.support import programs
+from tests.support.objects import as_yaml, basic, chart, cm, secret, under
+from tests.support.service import COMMAND, environment, run_command
 
 ROLLME = cm("roll") + "  rollme: {{ randAlpha 12 }}\n"
 DO_NOT_DELETE = "apps.open-cluster-management.io/do-not-delete"
@@ -321,3 +324,32 @@ def test_a_working_copy_is_reviewed_before_it_is_committed(mono, tmp_path):
     for option in (["--to", "main"], ["--server", "http://127.0.0.1:1"]):
         done = mono.diff("--local", copy, *option)
         assert (done.returncode, option[0] in done.stderr) == (2, True)
+
+
+def test_the_docs_ci_job(start, tmp_path):
+    server = start(GitServer, authorization=basic("x-access-token", "token"))
+    repo = server.repository()
+
+    def app(name):
+        body = repo.request(name=name, at={"git-path": name}, credentials={}) | {"references": []}
+        return {f"subscriptions/{name}.yaml": as_yaml(body), f"{name}/a.yaml": cm(name)}
+
+    repo.commit(app("same") | app("old"))
+    repo.commit(dict.fromkeys(app("old")) | app("new"), "feature")
+    git(tmp_path, "clone", "-q", "-b", "feature", repo.path, copy := tmp_path / "copy")
+    git(copy, "remote", "set-url", "origin", repo.url)
+    [job] = re.findall("```yaml\n(.*?)```", (programs.ROOT / "docs/review.md").read_text(), re.S)
+    script = yaml.safe_load(job)["jobs"]["review"]["steps"][1]["run"]
+    env = environment(tmp_path) | {"BASE": "main", "RUNNER_TEMP": str(tmp_path / "tmp")}
+    env["PATH"] += f":{COMMAND.parent}:{programs.git().parent}:/usr/bin:/bin"
+
+    def run(token):
+        command = ["/bin/bash", "-ec", script]
+        done = subprocess.run(command, cwd=copy, env=env | {"GH_TOKEN": token}, capture_output=True)
+        return done.returncode, (tmp_path / "tmp/review.md").read_text()
+
+    status, comment = run("token")
+    assert (status, "`team/old` deletes `ConfigMap/team/old`" in comment) == (0, True)
+    assert "`team/new`: its path is new" in comment
+    status, comment = run("wrong")
+    assert (status, "SourceAuthFailed" in comment) == (1, True)
