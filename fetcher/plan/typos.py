@@ -146,6 +146,8 @@ def _fields(given: Any, parsed: Any, path: str) -> Iterator[str]:
         for key, value in given.items():
             if key in known:
                 yield from _fields(value, getattr(parsed, known[key]), f"{path}{key}.")
+            elif value is None:
+                continue
             elif meant := closest(key, known):
                 yield f"{path}{key} has no effect; did you mean {meant}?"
             elif not isinstance(parsed, _WITH_OTHER_FIELDS):

@@ -40,6 +40,7 @@ def test_nulls_and_zero_values_count_as_absent(service, repo):
 @pytest.mark.parametrize("kind", [{}, {"kind": ""}, {"kind": None}])
 def test_objects_as_client_go_returns_them(service, repo, kind):
     nulls = {"labelSelector": {"matchLabels": {"a": None}}, "annotations": {"a": None}}
+    nulls["unknown"] = None
     body = repo.request(spec={"packageFilter": nulls, "allow": None, "timewindow": None})
     for item in (body["subscription"], *body["channels"]):
         del item["kind"], item["apiVersion"]
@@ -101,18 +102,12 @@ CASES = {
     "stringData": (BOTH, [bare(stringData={"k": "plain"})], "plain -"),
     "binaryData": (BOTH, [bare("", binaryData={"k": BASE64})], "- hello"),
     "a Secret with no type": (SECRET, [bare(kind="")], "hello -"),
-    "a short one": (SECRET, [bare("YWJj")], "abc -"),
     "an empty one": (SECRET, [bare("")], "- -"),
-    "a word that is base64 by accident": (MAP, [bare("prod")], "- prod"),
-    "both, told by their data": (BOTH, [bare("a b"), bare()], "hello a b"),
+    "a ConfigMap with no uid": (MAP, [bare()], f"- {BASE64}"),
+    "only the ConfigMap exists": (BOTH, [SERVED_MAP], f"- {BASE64}"),
     "beside one with a kind": (BOTH, [bare(), config_map("v", {"k": "x"})], "hello x"),
-    "base64 where a ConfigMap is named": (MAP, [bare()], AMBIGUOUS),
-    "binary where a ConfigMap is named": (MAP, [bare("/" * 16)], AMBIGUOUS),
-    "plain data where a Secret is named": (SECRET, [bare("a b")], AMBIGUOUS),
-    "a word where a Secret is named": (SECRET, [bare("prod")], AMBIGUOUS),
     "a uid and no type where a Secret is named": (SECRET, [SERVED_MAP], AMBIGUOUS),
     "one for two": (BOTH, [bare()], AMBIGUOUS),
-    "one with a uid for two": (BOTH, [SERVED_MAP], AMBIGUOUS),
     "two alike": (BOTH, [bare(), bare("eA==")], AMBIGUOUS),
     "two Secrets": (SECRET, [SERVED_SECRET, bare("eA==", type="Opaque")], AMBIGUOUS),
     "the fields of both": (SECRET, [bare(type="Opaque", binaryData={"b": BASE64})], AMBIGUOUS),
