@@ -27,3 +27,10 @@ def without_inner_boms(text: str) -> str:
 def encodable(text: str) -> str:
     """Escape the surrogates of a file name that is not UTF-8, since JSON cannot carry them."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Escape control characters and line breaks, but those in `keep`, so that text stays text."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable
 from typing import Protocol
 
+from fetcher import text as escaping
 from fetcher.errors import InvalidRequest, ServiceUnreachable
 from fetcher.models import Manifest, Notice, ResolveResponse, Result
 
@@ -30,13 +31,11 @@ class Fault(Protocol):
 
 def printable(text: str) -> str:
     """Escape control characters, so that a source's text cannot steer the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+    return escaping.printable(text, keep="\n\t")
 
 
 def one_line(text: str) -> str:
-    return printable(text).replace("\n", "\\n")
+    return escaping.printable(text, keep="\t")
 
 
 def write(text: str) -> None:

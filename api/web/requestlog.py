@@ -101,6 +101,8 @@ class RequestLog:
             self._errors.labels(code).inc()
         for stage, seconds in record.trace.seconds.items():
             self._stages(stage).observe(seconds)
+        if record.trace.miss:
+            record.fields["miss"] = record.trace.miss
         # Probes and scrapes come every few seconds, and would drown the rest.
         (self._log.info if is_api else self._log.debug)(
             "request",

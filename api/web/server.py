@@ -92,9 +92,10 @@ def _listen(settings: Settings, tokens: Tokens) -> socket.socket:
         with suppress(AttributeError, OSError):
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * PIECE_BYTES)
         return listener
-    except OSError as error:
+    except (OSError, UnicodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "that is not a host name"
         where = f"{settings.host} port {settings.port}"
-        raise InvalidRequest(f"cannot listen on {where}: {error.strerror}") from None
+        raise InvalidRequest(f"cannot listen on {where}: {cause}") from None
 
 
 def _config(settings: Settings, app: FastAPI) -> uvicorn.Config:

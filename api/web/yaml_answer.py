@@ -22,6 +22,7 @@ from fetcher.formats import yamlio
 from fetcher.models import Result, WireModel
 from fetcher.plan.ocm import parse
 from fetcher.service.response import RESULT_OPENING, Resolution
+from fetcher.text import printable
 from fetcher.threads import ThreadPool
 
 MEDIA_TYPE = "application/yaml"
@@ -76,7 +77,7 @@ class YamlWriter:
         result = resolution.shaped.result
         written = self._cache.get(result) or await self._threads.run(self._write, result)
         envelope = orjson.loads(RESULT_OPENING + b"null" + resolution.json_after_result())
-        comments = "".join(f"# {_one_line(text)}\n" for text in _comments(envelope))
+        comments = "".join(f"# {printable(text)}\n" for text in _comments(envelope))
         # The last part is sent in one piece, so the objects must not be the last.
         answer = Answer([comments.encode(), written.text, b""], media_type=MEDIA_TYPE.encode())
         answer.raw_headers += _headers(envelope)
@@ -115,8 +116,3 @@ def _comments(envelope: dict[str, Any]) -> Iterator[str]:
         yield f"secondary: this is from the Channel {source['channel']}; do not prune by it"
     for warning in envelope["warnings"]:
         yield f"warning: {warning['code']}: {warning['message']}"
-
-
-def _one_line(text: str) -> str:
-    """Escape line breaks and control characters, so that no text can end its comment."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
