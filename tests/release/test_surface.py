@@ -10,13 +10,20 @@ def observed(tmp_path_factory):
     return record.observe_surface(tmp_path_factory.mktemp("surface"))
 
 
+def still_holds(section, fact, released, now):
+    """A command may require fewer flags than it did, since each released call still works."""
+    if section == "commands and flags" and fact.endswith(", requires") and now != "gone":
+        return set(now) <= set(released)
+    return now == released
+
+
 @pytest.mark.parametrize("release", record.RELEASES)
 def test_the_released_surface_still_holds(release, observed):
     broken = [
         f"{section}: {fact}: was {value!r}, is {observed[section].get(fact, 'gone')!r}"
         for section, facts in record.read(release, "surface.json").items()
         for fact, value in facts.items()
-        if observed[section].get(fact, "gone") != value
+        if not still_holds(section, fact, value, observed[section].get(fact, "gone"))
     ]
     assert not broken, "\n".join(broken)
 
