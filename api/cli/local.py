@@ -66,7 +66,9 @@ class WorkingCopies:
             return request
         from channels.git.local.backend import WORKING_COPY
 
-        return _self_contained(revisions.annotated(request, revisions.BRANCH, WORKING_COPY))
+        # The older spelling is cleared, or it would get a warning that it is overruled.
+        cleared = revisions.annotated(request, "github-branch", "")
+        return _self_contained(revisions.annotated(cleared, revisions.BRANCH, WORKING_COPY))
 
     def wrap(self, settings: Settings, backend: Backend) -> Backend:
         from channels.git.local.backend import LocalBackend
@@ -129,7 +131,7 @@ def _parts(value: str) -> tuple[str, str]:
         # A shell leaves a tilde alone after `URL=`.
         if os.path.isdir(folder := os.path.expanduser(folder)):
             return url, folder
-    raise InvalidRequest(f"--local: {without_secrets(readings[-1][1])!r} is not a folder")
+    raise InvalidRequest(f"--local: {without_secrets(value)!r} does not name a folder")
 
 
 def _is_same(remote: str, *spellings: str) -> bool:

@@ -26,13 +26,15 @@ from fetcher.settings import Settings
 
 _PIECE_BYTES = 1 << 20
 
+Kind = Literal["file", "link"]
+
 
 class Blob(NamedTuple):
     entry: Entry
     read: Callable[[], bytes]
 
 
-def refused(error: FetcherError, kind: Literal["file", "link"] = "file") -> Blob:
+def refused(error: FetcherError, kind: Kind = "file") -> Blob:
     """A file that is listed, equals no other, and fails only the results that read it."""
 
     def read() -> bytes:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from channels.git.local.config import Config
 from channels.git.local.conversion import Conversion
-from channels.git.local.files import Blob, Blobs, open_file, refused
+from channels.git.local.files import Blob, Blobs, Kind, open_file, refused
 from channels.git.local.index import Index, Tracked, stamp_of
 from channels.git.local.repository import Repository
 from channels.git.local.rules import Rules
@@ -72,13 +72,7 @@ class Folder(Mapping[str, Entry]):
         if isinstance(found, Folder):
             return found
         if name not in self._blobs:
-            try:
-                blob = found()
-            except OSError as error:
-                blob = refused(unreadable(error))
-            except FetcherError as error:
-                blob = refused(error)
-            self._blobs.setdefault(name, blob)
+            self._blobs.setdefault(name, found())
         return self._blobs[name]
 
     def enter(self, name: bytes, is_on_disk: bool = True) -> "Folder":
@@ -109,7 +103,8 @@ class Folder(Mapping[str, Entry]):
             return self._settle_folder(name, tracked)
         if tracked is None and self._is_left_out(name, status):
             return None
-        return partial(self._blob, name, tracked, status)
+        kind: Kind = "link" if stat.S_ISLNK(status.st_mode) else "file"
+        return partial(_or_refused, kind, partial(self._blob, name, tracked, status))
 
     def _settle_folder(self, name: bytes, tracked: Tracked | None) -> "Folder | _Pending | None":
         """A folder with no tracked files in it. It may be another repository."""
@@ -118,7 +113,9 @@ class Folder(Mapping[str, Entry]):
             return None
         nested = _nested_repository(self._on_disk(name))
         if nested or is_submodule:
-            return partial(self._submodule, name, nested, tracked if is_submodule else None)
+            gitlink = partial(self._submodule, name, nested, tracked if is_submodule else None)
+            # Discovery would pass over a file that is no manifest, but it has to read a link.
+            return partial(_or_refused, "link", gitlink)
         return folder if folder._holds_anything() else None
 
     def _holds_anything(self) -> bool:
@@ -165,16 +162,12 @@ class Folder(Mapping[str, Entry]):
         return blob
 
     def _submodule(self, name: bytes, nested: Repository | None, tracked: Tracked | None) -> Blob:
-        # Any error makes a link of it, as a file that is no manifest would be passed over.
-        try:
-            commit = (nested and nested.ref("HEAD")) or (tracked and tracked.entry.digest)
-            if not commit or (tracked and tracked.is_unmerged):
-                raise InvalidManifest(
-                    f"{self._shown(name)} is a repository with no commit, or with a merge "
-                    "conflict; commit there and run git add, or ignore the folder"
-                )
-        except FetcherError as error:
-            return refused(error, "link")
+        commit = (nested and nested.ref("HEAD")) or (tracked and tracked.entry.digest)
+        if not commit or (tracked and tracked.is_unmerged):
+            raise InvalidManifest(
+                f"{self._shown(name)} is a repository with no commit, or with a merge conflict; "
+                "commit there and run git add, or ignore the folder"
+            )
         return Blob(Entry("submodule", commit), bytes)
 
     @cached_property
@@ -237,6 +230,15 @@ class Folder(Mapping[str, Entry]):
 
 def unreadable(error: OSError) -> SourceInvalid:
     return SourceInvalid(f"cannot read {os.fsdecode(error.filename or 'a file')}: {error.strerror}")
+
+
+def _or_refused(kind: Kind, pending: _Pending) -> Blob:
+    try:
+        return pending()
+    except OSError as error:
+        return refused(unreadable(error), kind)
+    except FetcherError as error:
+        return refused(error, kind)
 
 
 def _nested_repository(folder: bytes) -> Repository | None:

@@ -2,7 +2,9 @@
 
 import io
 import os
+import struct
 import threading
+import weakref
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,7 +22,16 @@ from fetcher.errors import SourceInvalid
 
 # This much of a deflated object is enough to inflate its header.
 _HEAD_BYTES = 4096
-_DAMAGE = ApplyDeltaError, ChecksumMismatch, FileFormatException, ValueError, IndexError, zlib.error
+_DAMAGE = (
+    ApplyDeltaError,
+    AssertionError,
+    ChecksumMismatch,
+    FileFormatException,
+    LookupError,
+    ValueError,
+    struct.error,
+    zlib.error,
+)
 
 
 class LocalObjects:
@@ -31,6 +42,7 @@ class LocalObjects:
     def __init__(self, folder: Path, id_length: int) -> None:
         self._folder, self._id_length = folder, id_length
         self._store = DiskObjectStore(folder, object_format=SHA1 if id_length == 40 else SHA256)
+        weakref.finalize(self, self._store.close)
         # dulwich's packs may not be read by two threads at once.
         self._lock = threading.Lock()
 
@@ -64,7 +76,7 @@ class LocalObjects:
                 yield
         except OSError as error:
             raise SourceInvalid(f"cannot read {self._folder}: {error.strerror}") from None
-        except (*_DAMAGE, KeyError):
+        except _DAMAGE:
             raise SourceInvalid(f"{self._folder} has a damaged object; run git fsck") from None
 
     def _size(self, store: DiskObjectStore, id: str) -> int | None:

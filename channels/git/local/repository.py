@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from dulwich.errors import PackedRefsException
 from dulwich.refs import DiskRefsContainer, Ref, SymrefLoop, check_ref_format
 
 from channels.git.local.config import Config
@@ -75,4 +76,6 @@ class Repository:
             id = DiskRefsContainer(self.common_dir, self.git_dir)[spelled].decode("latin-1")
         except (KeyError, SymrefLoop):
             return None
+        except (OSError, PackedRefsException):
+            raise SourceInvalid(f"cannot read the refs of {self.git_dir}; run git fsck") from None
         return id if OBJECT_ID.fullmatch(id) else None

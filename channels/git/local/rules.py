@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dulwich.attrs import AttributeValue, parse_git_attributes
-from dulwich.ignore import Pattern, read_ignore_patterns
+from dulwich.ignore import Pattern
 from dulwich.wildmatch import MalformedPattern
 
 from channels.git.local.config import Config, is_set
@@ -25,6 +25,9 @@ Attributes = Mapping[bytes, AttributeValue]
 
 _MACRO = b"[attr]"
 _BUILT_IN = b"[attr]binary -diff -merge -text"
+_NAME = re.compile(rb"[\w.][\w.-]*")
+_TRAILING_SPACES = re.compile(rb"(\\.)| +\Z")
+_ODD_SPELLINGS = re.compile(rb"\\(/)|(\\.)|(\*\*)\*+")
 _QUOTED = re.compile(rb'\s*"((?:[^"\\]|\\[0-3][0-7]{2}|\\[abfnrtv"\\])*)"(.*)')
 
 
@@ -119,8 +122,8 @@ class Rules:
         return found
 
     def _patterns(self, folder: bytes, text: bytes) -> tuple[_Rule, ...]:
-        patterns = read_ignore_patterns(io.BytesIO(text.removeprefix(codecs.BOM_UTF8)))
-        return self._compiled(folder, [(pattern, {}) for pattern in patterns])
+        lines = (line for line in _split(text) if not line.startswith(b"#"))
+        return self._compiled(folder, [(_TRAILING_SPACES.sub(rb"\1", line), {}) for line in lines])
 
     def _attribute_rules(self, folder: bytes, text: bytes) -> tuple[_Rule, ...]:
         lines = [line for line in _lines(text) if not line[0].startswith((_MACRO, b"!"))]
@@ -131,7 +134,8 @@ class Rules:
         for pattern, attributes in reversed(lines):
             # In Git, a malformed pattern matches nothing.
             with suppress(MalformedPattern):
-                rules.append(_Rule(folder, Pattern(pattern, self.ignore_case), attributes))
+                compiled = Pattern(_plainly_spelled(pattern), self.ignore_case)
+                rules.append(_Rule(folder, compiled, attributes))
         return tuple(rules)
 
 
@@ -139,14 +143,27 @@ def _verdict(rules: tuple[_Rule, ...], path: bytes, is_folder: bool) -> bool | N
     return next((rule.pattern.is_exclude for rule in rules if rule.matches(path, is_folder)), None)
 
 
+def _plainly_spelled(pattern: bytes) -> bytes:
+    """dulwich differs from Git on an escaped slash, a third star and a final backslash."""
+    if re.sub(rb"\\.", b"", pattern.removesuffix(b"/")).endswith(b"\\"):
+        raise MalformedPattern(pattern)
+    return _ODD_SPELLINGS.sub(rb"\1\2\3", pattern)
+
+
+def _split(text: bytes) -> list[bytes]:
+    return [line.removesuffix(b"\r") for line in text.removeprefix(codecs.BOM_UTF8).split(b"\n")]
+
+
 def _lines(text: bytes) -> Iterator[tuple[bytes, Attributes]]:
     """The patterns of an attributes file. dulwich would split a quoted one at its spaces."""
-    for line in text.removeprefix(codecs.BOM_UTF8).split(b"\n"):
+    for line in _split(text):
         quoted = _QUOTED.match(line)
         rest = b"quoted " + quoted[2] if quoted else line
         for pattern, attributes in parse_git_attributes(io.BytesIO(rest)):
             unquoted = quoted[1].decode("unicode_escape").encode("latin-1") if quoted else pattern
-            yield unquoted, attributes
+            # Git drops the whole line if one of its attributes has an invalid name.
+            if all(map(_NAME.fullmatch, attributes)):
+                yield unquoted, attributes
 
 
 def _macros(text: bytes) -> list[tuple[bytes, Attributes]]:
