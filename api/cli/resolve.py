@@ -1,7 +1,10 @@
 """`channel-fetcher resolve`."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from enum import StrEnum
-from typing import Annotated, Any
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
 
 import orjson
 import typer
@@ -10,11 +13,15 @@ from typer import Option
 from api import inputs
 from api.cli import options, output, release_names
 from api.cli.local import WorkingCopies
+from api.cli.repo import Repo
 from controller.hub import manifestwork
 from fetcher.errors import FetcherError, InvalidRequest
 from fetcher.formats import yamlio
 from fetcher.models import Manifest, Notice, ResolveResponse
 from fetcher.settings import Settings
+
+if TYPE_CHECKING:
+    from api.cli.runner import CommandRunner
 
 Resolved = list[tuple[dict[str, Any], ResolveResponse]]
 
@@ -27,7 +34,20 @@ class OutputFormat(StrEnum):
 
 
 def resolve(
-    files: options.FileArguments,
+    files: Annotated[
+        list[str] | None, Option("--file", "-f", help="A file, a folder or -. Repeatable.")
+    ] = None,
+    repo: Annotated[
+        str | None,
+        Option(metavar="URL|DIR", help="In place of -f: a Git or Helm repository, or a folder."),
+    ] = None,
+    path: Annotated[str | None, Option(help="With --repo: a folder or a file in it.")] = None,
+    ref: Annotated[str | None, Option(help="With --repo: a branch, a tag or a commit.")] = None,
+    chart: Annotated[str | None, Option(help="With --repo: the name of a chart.")] = None,
+    version: Annotated[str | None, Option(help="With --chart: a version or a range.")] = None,
+    namespace: Annotated[
+        str | None, Option("--namespace", "-n", help="With --repo: the objects' namespace.")
+    ] = None,
     format: Annotated[OutputFormat, Option("--output", "-o")] = OutputFormat.YAML,
     server: options.Server = None,
     local: options.Local = None,
@@ -50,31 +70,24 @@ def resolve(
         bool, Option("--create-namespaces", help="Add missing Namespaces to a ManifestWork.")
     ] = False,
 ) -> None:
-    """Print what Subscriptions deliver. If one of them fails, nothing is printed."""
+    """Print what Subscriptions, or a repository, deliver. On any failure, nothing is printed."""
     from api.cli.runner import CommandRunner
 
     names = list(dict.fromkeys(clusters or []))
+    works = format is OutputFormat.MANIFESTWORK or None
+    for_files = {"-f": files, "--local": local, "-o manifestwork": works, "--cluster": clusters}
+    for_repo = {"--path": path, "--ref": ref, "--chart": chart, "--version": version}
+    _check_input(repo, for_files, for_repo | {"--namespace": namespace})
     _check_options(format, names, show_secrets and bool(server))
-    settings = Settings()
-    given = inputs.read_requests(files, settings)
-    output.report_warnings(given.warnings)
-    copies = WorkingCopies.from_options(local, server, given.bodies)
+    runner = CommandRunner(Settings(), server, show_secrets)
+    described = (kube_version, api_versions, api_versions_complete)
     flags = {"clusterAdmin": cluster_admin, "allowEmpty": allow_empty}
-    requests = [
-        copies.stand_in(request)
-        | flags
-        | {
-            "cluster": options.cluster_field(
-                name, kube_version, api_versions, api_versions_complete
-            )
-        }
-        for request in given.bodies
-        for name in names or [""]
-    ]
-    resolved = _report_or_exit(
-        requests, CommandRunner(settings, server, show_secrets, copies).resolve_all(requests)
-    )
-    if format is not OutputFormat.MANIFESTWORK:
+    fields = [flags | {"cluster": options.cluster_field(n, *described)} for n in names or [""]]
+    if repo is not None:
+        resolved = _from_repo(Repo(repo, path, ref, chart, version, namespace), runner, fields[0])
+    else:
+        resolved = _from_files(files or [], local, runner, fields)
+    if repo is None and format is not OutputFormat.MANIFESTWORK:
         for request, answer in resolved:
             differences = release_names.warnings(request, output.result_of(answer))
             output.report_warnings(differences, _name(request))
@@ -91,6 +104,38 @@ def resolve(
                 m for _, a in resolved for m in output.install_order(output.result_of(a))
             )
         )
+
+
+def _from_files(
+    files: list[str], local: list[str] | None, runner: "CommandRunner", fields: list[dict[str, Any]]
+) -> Resolved:
+    """Resolve each Subscription once for each item of `fields`."""
+    given = inputs.read_requests(files, runner.settings)
+    output.report_warnings(given.warnings)
+    copies = WorkingCopies.from_options(local, runner.server, given.bodies)
+    requests = [copies.stand_in(request) | more for request in given.bodies for more in fields]
+    return _report_or_exit(requests, replace(runner, copies=copies).resolve_all(requests))
+
+
+def _from_repo(repo: Repo, runner: "CommandRunner", fields: dict[str, Any]) -> Resolved:
+    repo.check(runner.server)
+    request = repo.request() | fields
+    answer = replace(runner, copies=repo.copies).run(partial(repo.resolve, request))
+    output.report_warnings(answer.warnings)
+    return [(request, answer)]
+
+
+def _check_input(
+    repo: str | None, for_files: Mapping[str, object], for_repo: Mapping[str, object]
+) -> None:
+    """Refuse a mix of the two ways to say what to resolve. Each maps its flags to their values."""
+    for flag, value in (for_repo if repo is None else for_files).items():
+        if value is not None:
+            raise InvalidRequest(
+                f"{flag} works only {'with' if repo is None else 'without'} --repo"
+            )
+    if repo is None and not for_files["-f"]:
+        raise InvalidRequest("say what to resolve, with -f FILE or with --repo URL|DIR")
 
 
 def _check_options(format: OutputFormat, clusters: list[str], secrets_at_server: bool) -> None:
