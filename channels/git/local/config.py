@@ -1,8 +1,8 @@
 """Git's configuration for one repository, from all the files that Git would read.
 
 dulwich parses the files. Its own stack of them is not used, since that skips `includeIf` in the
-user's files, looks for a linked worktree's file in the wrong place, and knows two booleans of Git's
-eight.
+user's files, looks for a linked worktree's file in the wrong place, and refuses booleans such as
+`yes` and `off`.
 """
 
 import os

@@ -109,7 +109,8 @@ class Folder(Mapping[str, Entry]):
     def _settle_folder(self, name: bytes, tracked: Tracked | None) -> "Folder | _Pending | None":
         """A folder with no tracked files in it. It may be another repository."""
         is_submodule = tracked is not None and tracked.entry.kind == "submodule"
-        if not is_submodule and (folder := self.enter(name)).is_ignored:
+        folder = self.enter(name)
+        if folder.is_ignored and not is_submodule:
             return None
         nested = _nested_repository(self._on_disk(name))
         if nested or is_submodule:

@@ -65,18 +65,17 @@ class Rules:
         info = repository.common_dir / "info" if repository else None
         sparse = repository.git_dir / "info/sparse-checkout" if repository else None
         rules = Rules(config.flag("core.ignorecase"))
-        excludes = [
-            top / config.user_file("core.excludesfile", "ignore"),
-            info and info / "exclude",
-        ]
         system = None if is_set("GIT_ATTR_NOSYSTEM") else Path("/etc/gitattributes")
-        user = top / config.user_file("core.attributesfile", "attributes")
-        attributes = [_BUILT_IN, _content(system), _content(user), gitattributes]
+        user_ignores = _content(top / config.user_file("core.excludesfile", "ignore"))
+        user_attributes = _content(top / config.user_file("core.attributesfile", "attributes"))
+        # Each file overrides those before it.
+        ignores = [user_ignores, _content(info and info / "exclude"), gitignore]
+        attributes = [_BUILT_IN, _content(system), user_attributes, gitattributes]
         overrides = _content(info and info / "attributes")
-        for ignore, lines in zip(
-            [b"", *map(_content, excludes), gitignore], attributes, strict=True
-        ):
-            rules = rules.below(b"", ignore, lines)
+        for text in ignores:
+            rules = rules.below(b"", text, b"")
+        for text in attributes:
+            rules = rules.below(b"", b"", text)
         is_sparse = sparse and sparse.is_file() and config.flag("core.sparsecheckout")
         return replace(
             rules,
