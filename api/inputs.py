@@ -138,6 +138,7 @@ class _Index:
     def _one(self, reference: ocm.Reference) -> Manifest:
         """As with kubectl, a later `-f` replaces an object. Within one, the order is accidental."""
         *others, (number, last) = self._found[reference]
+        del self._found[reference][:-1]  # Hundreds of Subscriptions may ask for one Channel.
         for earlier_number, earlier in others:
             if _content(earlier) != _content(last):
                 what = " ".join(reference)

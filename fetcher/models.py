@@ -112,6 +112,8 @@ class ResolveRequest(Polling):
     """Add `inputs` to the answer."""
     explain_only: Annotated[bool, _omitted_if(False)] = False
     """Find `inputs`, and render nothing. `result` is null, and a missing path is no error."""
+    explain_paths: Annotated[list[str], _omitted_if([])] = []
+    """As `explainOnly`, but `inputs` has these paths. A folder is listed if it ends in `/`."""
 
 
 class SourceInfo(WireModel):

@@ -62,3 +62,14 @@ class ThreadShare:
         place = Place(self.queue, (self.group,))
         await place.take()
         return await self.pool.run_in(place, Lifetime(), partial(work, *arguments))
+
+
+class NoThreads:
+    """Runs work on the event loop itself, for a process that has no other caller to keep waiting.
+
+    Python's threads take turns anyway, and handing over to one costs more than most reads do.
+    """
+
+    async def run(self, work: Callable[..., Value], *arguments: Any) -> Value:
+        await asyncio.sleep(0)  # Fetches and renders that have ended get their turn.
+        return work(*arguments)

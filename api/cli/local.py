@@ -62,13 +62,11 @@ class WorkingCopies:
         if not self.covers(request):
             return request
         selector = revisions.selector_of(request)
-        if selector.commit or selector.tag or selector.branch.startswith("refs/tags/"):
+        if selector.commit or selector.tag:
             return request
         from channels.git.local.backend import WORKING_COPY
 
-        # The older spelling is cleared, or it would get a warning that it is overruled.
-        cleared = revisions.annotated(request, "github-branch", "")
-        return _self_contained(revisions.annotated(cleared, revisions.BRANCH, WORKING_COPY))
+        return _self_contained(revisions.annotated(request, revisions.BRANCH, WORKING_COPY))
 
     def wrap(self, settings: Settings, backend: Backend) -> Backend:
         from channels.git.local.backend import LocalBackend

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from fetcher import text as escaping
 from fetcher.errors import InvalidRequest, ServiceUnreachable
-from fetcher.models import Manifest, Notice, ResolveResponse, Result
+from fetcher.models import Notice, ResolveResponse, Result
 
 _FLAGS = {
     " needs clusterAdmin": " needs --cluster-admin",
@@ -78,15 +78,3 @@ def result_of(answer: ResolveResponse) -> Result:
     if answer.result is None:
         raise ServiceUnreachable("the service's answer has no result")
     return answer.result
-
-
-def install_order(result: Result) -> list[Manifest]:
-    """Namespaces and CRDs first, then pre-install hooks, the rest, and post-install hooks."""
-    resources = [resource.manifest for resource in result.resources]
-    first = [
-        item for item in resources if item["kind"] in ("Namespace", "CustomResourceDefinition")
-    ]
-    before = [hook for hook in result.hooks if "pre-install" in hook.events]
-    after = [hook for hook in result.hooks if "post-install" in hook.events and hook not in before]
-    rest = [item for item in resources if item not in first]
-    return [*first, *(h.manifest for h in before), *rest, *(h.manifest for h in after)]

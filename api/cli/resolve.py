@@ -14,6 +14,7 @@ from api import inputs
 from api.cli import options, output, release_names
 from api.cli.local import WorkingCopies
 from api.cli.repo import Repo
+from api.install_order import install_order
 from controller.hub import manifestwork
 from fetcher.errors import FetcherError, InvalidRequest
 from fetcher.formats import yamlio
@@ -100,9 +101,7 @@ def resolve(
         output.write(yamlio.dump_all(_works(resolved, max_work_bytes, create_namespaces)))
     else:
         output.write(
-            yamlio.dump_all(
-                m for _, a in resolved for m in output.install_order(output.result_of(a))
-            )
+            yamlio.dump_all(m for _, a in resolved for m in install_order(output.result_of(a)))
         )
 
 

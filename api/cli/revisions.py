@@ -41,6 +41,14 @@ def selector_of(request: Request) -> Selector:
     return selector if tag == selector.branch else Selector(tag=tag)
 
 
+def source_and_selector(request: Request) -> tuple[str, str, Selector]:
+    """The full names of its Channel and of the secondary one, if any, and what it selects."""
+    subscription = subscription_of(request)
+    names = subscription.spec.channel, subscription.spec.secondary_channel
+    primary, secondary = (name and subscription.channel_name(name) for name in names)
+    return primary, secondary, git_selector(subscription)
+
+
 def git_annotations(revision: str) -> list[str]:
     """The annotations that may select a Git revision, in Git's order: tag, branch, short id."""
     if re.fullmatch("[0-9a-fA-F]{40}", revision):
@@ -52,19 +60,10 @@ def git_annotations(revision: str) -> list[str]:
 
 def annotated(request: Request, name: str, value: str) -> Request:
     """A copy of the request in which this OCM annotation alone selects the revision."""
-    unset = dict.fromkeys((COMMIT, TAG, BRANCH, "github-branch"), "")
-    return _with_annotations(request, unset | {name: value})
-
-
-def at_path(request: Request, path: str) -> Request:
-    """A copy of the request for another path of its Git repository."""
-    return _with_annotations(request, {"github-path": "", "git-path": path})
-
-
-def _with_annotations(request: Request, chosen: dict[str, str]) -> Request:
     subscription = request["subscription"]
     metadata = subscription["metadata"]
-    added = {f"{OCM_GROUP}/{name}": value for name, value in chosen.items()}
+    chosen = dict.fromkeys((COMMIT, TAG, BRANCH, "github-branch"), "") | {name: value}
+    added = {f"{OCM_GROUP}/{key}": text for key, text in chosen.items()}
     annotations = (metadata.get("annotations") or {}) | added
     changed = subscription | {"metadata": metadata | {"annotations": annotations}}
     return request | {"subscription": changed}

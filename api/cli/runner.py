@@ -14,11 +14,13 @@ from contextlib import (
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import orjson
 
+from api import memory
 from api.cli.local import WorkingCopies
+from api.cli.revisions import Request
 from fetcher.client import Client
 from fetcher.errors import FetcherError
 from fetcher.metrics import Trace
@@ -29,7 +31,6 @@ from fetcher.settings import Settings
 
 _AT_ONCE = 8
 
-Request = dict[str, Any]
 AnswerOrError = ResolveResponse | FetcherError
 Resolve = Callable[[Request], Awaitable[ResolveResponse]]
 Attempt = Callable[[Request], Awaitable[AnswerOrError]]
@@ -50,6 +51,7 @@ class CommandRunner:
 
     def run(self, work: Callable[[Attempt], Awaitable[Value]]) -> Value:
         """Run work that makes its requests as it goes. On a terminal it shows progress."""
+        memory.collect_less()
         with _progress() as counting:
             return asyncio.run(self._run(work, counting))
 
@@ -76,7 +78,12 @@ class CommandRunner:
     @asynccontextmanager
     async def _in_process(self) -> AsyncIterator[Resolve]:
         wrap = partial(self.copies.wrap, self.settings) if self.copies else None
-        resolver = Resolver(self.settings, reveal_secrets=self.reveal_secrets, wrap_backends=wrap)
+        resolver = Resolver(
+            self.settings,
+            reveal_secrets=self.reveal_secrets,
+            wrap_backends=wrap,
+            reads_on_loop=True,
+        )
 
         async def resolve(request: Request) -> ResolveResponse:
             plan, polling = await resolver.plan(request, trace := Trace())

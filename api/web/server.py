@@ -10,9 +10,8 @@ import structlog
 import uvicorn
 from fastapi import FastAPI
 
-from api import logs
+from api import logs, memory
 from api.open_files import raise_open_file_limit
-from api.web import memory
 from api.web.app import create_app
 from api.web.auth import Tokens
 from api.web.connection import PIECE_BYTES, Connection, time_out_slow_callers

@@ -47,6 +47,7 @@ class _JsonOnly(WireModel):
     inputs_only: bool | None = None
     explain: bool | None = None
     explain_only: bool | None = None
+    explain_paths: list[str | None] | None = None
 
 
 def check_request(request: Any) -> None:

@@ -76,10 +76,10 @@ class GitObject(NamedTuple):
         except ObjectFormatException as error:
             raise Malformed("a damaged tree") from error
         for name, mode, id in rows:
-            yield name.decode(errors="surrogateescape"), _entry(mode & 0o177777, id.decode())
+            yield name.decode(errors="surrogateescape"), entry_of(mode & 0o177777, id.decode())
 
 
-def _entry(mode: int, id: str) -> Entry:
+def entry_of(mode: int, id: str) -> Entry:
     if stat.S_ISDIR(mode):
         return Entry("folder", id)
     if stat.S_ISLNK(mode):

@@ -55,6 +55,7 @@ class Plan:
     inputs_only: bool
     explain: bool
     explain_only: bool
+    explain_paths: list[str]
     warnings: tuple[Notice, ...]
 
     @property
@@ -121,8 +122,9 @@ def make_plan(body: Any, key: str, size: int, types: Collection[str], settings: 
     _check_version(subscription)
     if request.cluster.api_versions_complete and not any(request.cluster.api_versions):
         raise InvalidRequest("cluster.apiVersionsComplete is set, but cluster.apiVersions is empty")
-    if request.explain_only and request.inputs_only:
-        raise InvalidRequest("explainOnly and inputsOnly exclude each other; set one of them")
+    explain_only = request.explain_only or bool(request.explain_paths)
+    if explain_only and request.inputs_only:
+        raise InvalidRequest("inputsOnly excludes explainOnly and explainPaths; set one of them")
     packages = read_packages(subscription, objects, settings)
     return Plan(
         key=key,
@@ -140,8 +142,9 @@ def make_plan(body: Any, key: str, size: int, types: Collection[str], settings: 
         release_revision=request.release_revision,
         allow_empty=request.allow_empty or request.inputs_only,
         inputs_only=request.inputs_only,
-        explain=request.explain or request.explain_only,
-        explain_only=request.explain_only,
+        explain=request.explain or explain_only,
+        explain_only=explain_only,
+        explain_paths=request.explain_paths,
         warnings=tuple(warnings),
     )
 

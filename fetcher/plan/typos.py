@@ -90,8 +90,14 @@ def _meant_on_object(key: str) -> str | None:
 
 
 def closest(text: str, names: Collection[str], likeness: float = 0.8) -> str | None:
+    return _closest(text.lower()[:100], tuple(names), likeness)
+
+
+@lru_cache(4096)
+def _closest(text: str, names: tuple[str, ...], likeness: float) -> str | None:
+    """It is cached, since every stored object has the same unknown keys, such as `generation`."""
     lowered = {name.lower(): name for name in names}
-    matches = get_close_matches(text.lower()[:100], lowered, 1, likeness)
+    matches = get_close_matches(text, lowered, 1, likeness)
     return lowered[matches[0]] if matches else None
 
 

@@ -13,6 +13,7 @@ from fetcher.service.response import Resolution
 from fetcher.service.results import ResultCache, ResultKey
 from fetcher.settings import Settings
 from fetcher.shape import Shaped, shape
+from fetcher.sources.explanation import note_paths
 from fetcher.sources.reader import ReadSet, TrackedReader
 from fetcher.sources.session import Input, SourceSession
 
@@ -69,7 +70,9 @@ class Pipeline:
         """Only read. The result is null, since a caller might prune by one that is empty."""
         warnings = []
         with session.trace.stage("discover"):
-            if units := await session.run(_discover_if_present, reader, target, plan):
+            if plan.explain_paths:
+                await session.run(note_paths, reader, plan.explain_paths)
+            elif units := await session.run(_discover_if_present, reader, target, plan):
                 await self.renderer.read(units, reader, plan, session)
             else:
                 error = missing_path(target)

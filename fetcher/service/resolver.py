@@ -35,9 +35,9 @@ from fetcher.settings import Settings
 from fetcher.sources.backends import Backends, Wrap
 from fetcher.sources.clock import SECOND, Clock
 from fetcher.sources.pins import Freshness, PinCache
-from fetcher.sources.session import Failures, SourceSession
+from fetcher.sources.session import Failures, SourceSession, Threads
 from fetcher.sources.trees import TreeCache
-from fetcher.threads import ThreadPool, ThreadShare
+from fetcher.threads import NoThreads, ThreadPool, ThreadShare
 
 if TYPE_CHECKING:
     from fetcher.cache.redis import RedisCache
@@ -52,8 +52,15 @@ class Resolver:
     """Use it inside `running()`, on one event loop."""
 
     def __init__(
-        self, settings: Settings, *, reveal_secrets: bool = False, wrap_backends: Wrap | None = None
+        self,
+        settings: Settings,
+        *,
+        reveal_secrets: bool = False,
+        wrap_backends: Wrap | None = None,
+        reads_on_loop: bool = False,
     ) -> None:
+        """The keyword arguments are for a command, which serves only its own user."""
+        self._reads_on_loop = reads_on_loop
         metrics = Metrics()
         self.settings, self.metrics = settings, metrics
         self.tools = Tools(settings, reveal_secrets=reveal_secrets)
@@ -192,8 +199,10 @@ class Resolver:
         freshness = Freshness(self._clock.now() - int(max_age * SECOND), None, shares_outages=True)
         return self._session("", freshness, Trace(), lambda: None, {}, allow_stale=False)
 
-    def _threads_for(self, namespace: str) -> ThreadShare:
+    def _threads_for(self, namespace: str) -> Threads:
         """The reading threads. Work of no namespace, such as planning, is one more group."""
+        if self._reads_on_loop:
+            return NoThreads()
         return ThreadShare(self._threads, self._turns, namespace)
 
     def _max_age(self, polling: Polling) -> float:

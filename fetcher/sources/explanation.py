@@ -15,6 +15,7 @@ from fetcher.backend import Entry
 from fetcher.cache.memory import compact
 from fetcher.formats.paths import join
 from fetcher.sources.lfs_files import LfsSelector
+from fetcher.sources.missing import Gathering
 from fetcher.sources.pins import PinKey
 from fetcher.sources.reader import TrackedReader
 from fetcher.text import encodable
@@ -36,6 +37,14 @@ def explain(readers: Iterable[TrackedReader]) -> Explanation:
         for reader in readers
         if not isinstance(reader.selector, LfsSelector)
     )
+
+
+def note_paths(reader: TrackedReader, paths: list[str]) -> None:
+    """Have the explanation describe the paths of a request's `explainPaths`."""
+    with Gathering() as step:
+        for path in paths:
+            with step:
+                reader.note(path, list_folder=path.endswith("/"))
 
 
 def _paths(reader: TrackedReader) -> bytes:

@@ -173,6 +173,18 @@ class TrackedReader:
         """A file as the source stores it. For one that is kept in Git LFS, that is its pointer."""
         return self._stored_at(self._require(path, "file"), path)
 
+    def note(self, path: str, list_folder: bool = False) -> None:
+        """Record what is at this very path, with its digest. No link is followed or file read."""
+        reached, kind = "", self._record("", content=False)
+        for name in (name for name in path.split("/") if name not in ("", ".")):
+            if kind != "folder":
+                return
+            kind = self._record(reached := join(reached, name), content=False)
+        if kind != "folder" or list_folder:
+            self._record(reached, content=True)
+        if kind == "folder" and list_folder:
+            self._listing(reached)
+
     def _stored_at(self, place: "_Place", path: str) -> bytes:
         content = place.reader._content(place.path)
         self.settings.check("max_file_bytes", len(content), f"the size of {path}")

@@ -96,6 +96,9 @@ class OpenTree:
 
     def entry(self, path: str) -> Entry | None:
         """The entry at this very path, or None. No link is followed."""
+        parent, _, name = path.rpartition("/")
+        if name and (listing := self._listings.get(parent)) is not None:
+            return listing.get(name)
         entry: Entry | None = Entry("folder", self.revision_key)
         folder = ""
         for name in filter(None, path.split("/")):

@@ -93,9 +93,8 @@ def run(start, service, tmp_path):
 
 
 def test_shell_examples(run):
-    examples = blocks("docs/cli.md", "sh")
-    shown = ["ConfigMap/team/web" in run("/bin/sh", "-ec", text) for text in examples]
-    assert shown == [True, True]
+    [example] = blocks("docs/cli.md", "sh")
+    assert "ConfigMap/team/web" in run("/bin/sh", "-ec", example)
 
 
 def test_the_curl_examples(run):

@@ -1,19 +1,23 @@
 """Reviews a change to a source: what it does to each of many Subscriptions.
 
-scope.py picks the Subscriptions that the change can reach. Each of them is first only read at both
-revisions, with `explainOnly`. If it read the same, its result is the same, and nothing is rendered.
-Otherwise both sides are rendered and compared (compare.py), and the files behind the difference are
-named (causes.py). All of this goes through ordinary requests, so it works with `--server` too.
+1. scope.py picks the Subscriptions that the change can reach.
+2. Each is read at the old revision, with `explainOnly`, which renders nothing.
+3. files.py checks all those reads against the new revision. A Subscription that would read the same
+   there has the same result, and is done.
+4. The others are rendered at both revisions and compared (compare.py).
 
+All of this goes through ordinary requests, so it works with `--server` too.
 model.py holds the outcome, which text.py and markdown.py print.
 """
 
 import asyncio
+from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 from api.cli import output, release_names, revisions
 from api.cli.local import WorkingCopies
-from api.cli.review import causes, compare
+from api.cli.review import compare, files
+from api.cli.review.files import Snapshot
 from api.cli.review.model import Review, SubscriptionReview, summarise
 from api.cli.review.scope import Pair, Scope
 from api.cli.revisions import Request
@@ -31,11 +35,15 @@ _NOTHING = Result(resources=[], hooks=[], skipped=[])
 async def review(
     requests: list[Request], old: str, new: str | None, copies: WorkingCopies, attempt: "Attempt"
 ) -> Review:
-    async def finish(item: Pair | SubscriptionReview) -> SubscriptionReview:
-        return await _review_one(item, attempt) if isinstance(item, Pair) else item
-
     scope = Scope(attempt, old, new, copies)
-    reviews = await asyncio.gather(*map(finish, await scope.select(requests)))
+    selected = await scope.select(requests)
+    groups: dict[Hashable, list[Pair]] = {}
+    for pair in selected:
+        if isinstance(pair, Pair):
+            groups.setdefault(pair.git_revision, []).append(pair)
+    compared = await asyncio.gather(*(_review_group(pairs, attempt) for pairs in groups.values()))
+    by_name = {item.name: item for group in compared for item in group}
+    reviews = [by_name[item.name] if isinstance(item, Pair) else item for item in selected]
     _mark_moves(reviews, requests)
     return Review(
         old=old or _SELECTED,
@@ -46,10 +54,36 @@ async def review(
     )
 
 
-async def _review_one(pair: Pair, attempt: "Attempt") -> SubscriptionReview:
-    old, new = await asyncio.gather(
-        attempt(pair.before | revisions.EXPLAIN_ONLY), attempt(pair.after | revisions.EXPLAIN_ONLY)
-    )
+async def _review_group(pairs: list[Pair], attempt: "Attempt") -> list[SubscriptionReview]:
+    """Review the Subscriptions that share a new Git revision, or else those that have none."""
+    olds = await asyncio.gather(*(attempt(it.before | revisions.EXPLAIN_ONLY) for it in pairs))
+    read = [
+        (it, old) for it, old in zip(pairs, olds, strict=True) if isinstance(old, ResolveResponse)
+    ]
+    snapshot = None
+    if read and pairs[0].git_revision:
+        snapshot = await files.snapshot_for((old for _, old in read), read[0][0].after, attempt)
+
+    async def review_one(pair: Pair, old: "AnswerOrError") -> SubscriptionReview:
+        # If the snapshot failed, each Subscription meets the error itself, if it concerns it.
+        if (
+            isinstance(snapshot, Snapshot)
+            and isinstance(old, ResolveResponse)
+            and snapshot.has_same(old)
+        ):
+            source = old.source.model_copy(update={"revision": snapshot.revision})
+            new: AnswerOrError = old.model_copy(update={"source": source})
+        else:
+            new = await attempt(pair.after | revisions.EXPLAIN_ONLY)
+        return await _review_one(pair, old, new, attempt)
+
+    return await asyncio.gather(*map(review_one, pairs, olds))
+
+
+async def _review_one(
+    pair: Pair, old: "AnswerOrError", new: "AnswerOrError", attempt: "Attempt"
+) -> SubscriptionReview:
+    """`old` and `new` say what it reads at the two revisions."""
     if isinstance(old, FetcherError) or isinstance(new, FetcherError):
         return SubscriptionReview.failed(pair.name, old, new)
     old_missing, new_missing = revisions.missing_path(old), revisions.missing_path(new)
@@ -63,11 +97,12 @@ async def _review_one(pair: Pair, attempt: "Attempt") -> SubscriptionReview:
         )
         found = _compared(pair, before, after)
         found.rendered = True
-        if pair.is_git:
-            found.files = await causes.changed_files(
-                causes.Revision(attempt, pair.before, old),
-                causes.Revision(attempt, pair.after, new),
-            )
+        if pair.git_revision:
+            try:
+                sides = pair.before, pair.after
+                found.files = await files.changed_files(sides, (old, new), attempt)
+            except FetcherError as error:
+                found.warnings.append(Notice(code=error.code, message=error.detail))
     found.from_revision, found.to_revision = old.source.revision, new.source.revision
     # What is known of the source, such as that a mirror stood in, matters if nothing changed too.
     warnings = [*found.warnings, *(() if new_missing else new.warnings), *_unseen_bases(pair, new)]

@@ -11,13 +11,9 @@ from api.cli import revisions
 from api.cli.revisions import Request
 from fetcher.errors import ChartNotFound, FetcherError, PathNotFound, RevisionNotFound
 from fetcher.formats.semver import Constraint
-from fetcher.models import ResolveResponse
 
 if TYPE_CHECKING:
     from api.cli.runner import Attempt
-
-# Git lets no commit have this path, so a request for it reads nothing but the root's listing.
-_NO_PATH = ".git"
 
 _Select = Callable[[Request], Request]
 
@@ -52,9 +48,7 @@ class Lookups:
 
     async def in_git(self, request: Request, revision: str) -> Outcome:
         """The commit of a revision, or of the default branch. Each Channel is asked once."""
-        subscription = revisions.subscription_of(request)
-        names = subscription.spec.channel, subscription.spec.secondary_channel
-        primary, secondary = (name and subscription.channel_name(name) for name in names)
+        primary, secondary, _ = revisions.source_and_selector(request)
         if (key := (primary, secondary, revision)) not in self._in_git:
             # The outcome serves many Subscriptions, so no mistake in this one may reach it.
             spec = {"channel": primary, "secondaryChannel": secondary}
@@ -80,29 +74,22 @@ class Lookups:
 
     async def _find_commit(self, request: Request, revision: str) -> Outcome:
         names = revisions.git_annotations(revision) if revision else [revisions.BRANCH]
-        probe = revisions.at_path(request, _NO_PATH)
-        found = await self._first(probe, _annotating(names, revision), needs_path=False)
+        found = await self._first(request | {"explainPaths": ["."]}, _annotating(names, revision))
         if isinstance(found, FetcherError):
             return found
         [select] = _annotating([revisions.COMMIT], found.revision)
         return Found(found.revision, found.ref, select)
 
-    async def _first(
-        self, request: Request, choices: list[_Select], needs_path: bool = True
-    ) -> Outcome:
+    async def _first(self, request: Request, choices: list[_Select]) -> Outcome:
         for select in choices:
             answer = await self._attempt(select(request) | revisions.EXPLAIN_ONLY)
             if not isinstance(answer, RevisionNotFound):
                 break
         if isinstance(answer, FetcherError):
             return answer
-        if needs_path and (error := revisions.missing_path(answer)):
+        if error := revisions.missing_path(answer):
             return error
-        return Found(answer.source.revision, _ref_of(answer), select)
-
-
-def _ref_of(answer: ResolveResponse) -> str:
-    return revisions.inputs_of(answer)[0].ref
+        return Found(answer.source.revision, revisions.inputs_of(answer)[0].ref, select)
 
 
 def _annotating(names: list[str], value: str) -> list[_Select]:

@@ -16,7 +16,7 @@ review therefore cannot mix two states of a branch.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
@@ -41,8 +41,9 @@ class Pair:
     name: str
     before: Request
     after: Request
-    is_git: bool
     old_ref: str
+    git_revision: Hashable | None
+    """Equal for pairs whose `after` is one revision of one Channel. None if that is not Git."""
 
 
 @dataclass(frozen=True)
@@ -183,8 +184,8 @@ class Scope:
         if isinstance(old, FetcherError) or isinstance(new, FetcherError):
             return SubscriptionReview.failed(candidate.name, old, new)
         after = new.select(request) if new else self.copies.stand_in(request)
-        is_git = candidate.selector is not None
-        return Pair(candidate.name, old.select(request), after, is_git, old.ref)
+        git_revision = candidate.selector and revisions.source_and_selector(after)
+        return Pair(candidate.name, old.select(request), after, old.ref, git_revision)
 
 
 def _follows_old(candidate: _Candidate) -> bool:

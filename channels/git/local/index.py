@@ -7,17 +7,15 @@ version 4, and takes a split index for a whole one, so that tracked files would 
 
 import hashlib
 import os
-import stat
 import struct
 from bisect import bisect_left
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from dulwich import index as layout
-from dulwich.objects import S_ISGITLINK
 
 from channels.git.local.repository import Repository
-from channels.git.objects import GitObject, ObjectKind
+from channels.git.objects import GitObject, ObjectKind, entry_of
 from fetcher.backend import Entry
 from fetcher.errors import SourceInvalid
 
@@ -123,17 +121,9 @@ class Index:
         is_racy = modified >= self._written or (size == 0 and id != self._empty_blob)
         has_stamp = not is_racy and not more & layout.EXTENDED_FLAG_INTEND_TO_ADD
         return Tracked(
-            _entry_of(mode, id),
+            entry_of(mode, id),
             (changed, modified, inode, size) if has_stamp else None,
             is_assumed=bool(flags & layout.FLAG_VALID),
             is_skipped=bool(more & layout.EXTENDED_FLAG_SKIP_WORKTREE),
             is_unmerged=bool(flags & layout.FLAG_STAGEMASK),
         )
-
-
-def _entry_of(mode: int, id: str) -> Entry:
-    if stat.S_ISDIR(mode):
-        return Entry("folder", id)
-    if stat.S_ISLNK(mode):
-        return Entry("link", id)
-    return Entry("submodule" if S_ISGITLINK(mode) else "file", id)

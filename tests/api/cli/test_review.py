@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 from tests.servers.bucket import BucketServer
 from tests.servers.charts import ChartServer
-from tests.servers.git import GitServer, git
+from tests.servers.git import GitServer, Link, Submodule, git
 from tests.support import programs
 from tests.support.objects import as_yaml, basic, chart, cm, secret, under
 from tests.support.service import COMMAND, environment, run_command
@@ -97,6 +97,27 @@ def test_only_the_apps_that_read_a_changed_file_are_rendered(mono, start_service
     assert causes(review["east"]) == {"base/cm.yaml": "changed"}
     assert review["east"]["toRevision"] == mono.repo.head("feature")
     assert mono.review() == (status, review)
+
+
+def test_a_change_is_found_though_no_file_that_was_read_has_changed(mono):
+    module = mono.server.repository({"a.yaml": cm("m")}, name="module")
+    first, second = module.head(), module.commit({"a.yaml": cm("m", "2")})
+    old_and_new = {
+        "deep": ({"sub/b.yaml": cm("b")}, {"sub/new/c.yaml": cm("c")}),
+        "ignored": ({"b.yaml": cm("b")}, {".kubernetesignore": "b.yaml"}),
+        "kustomized": ({}, {"kustomization.yaml": "{namePrefix: k-, resources: [a.yaml]}"}),
+        "link": ({"l.yaml": Link("../base/cm.yaml")}, {"l.yaml": Link("../extra/cm.yaml")}),
+        "module": ({"m": Submodule(module.url, first)}, {"m": Submodule(module.url, second)}),
+        "retyped": ({"notes": ""}, {"notes": None, "notes/c.yaml": cm("c")}),
+    }
+    before, after = {}, {}
+    for name, (old, new) in old_and_new.items():
+        mono.subscribe(name)
+        before |= under(name, old | {"a.yaml": cm("a")})
+        after |= under(name, new)
+    mono.repo.commit(before)
+    mono.change(after)
+    assert statuses(mono.review()[1]) == dict.fromkeys(old_and_new, "changed")
 
 
 def test_a_file_that_is_newly_read_is_a_cause_only_if_it_changed(mono):

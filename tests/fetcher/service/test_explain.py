@@ -92,6 +92,39 @@ def test_explain_only_reads_the_same_and_renders_nothing(start_service, git):
 
 
 @pytest.mark.parametrize("partial", [False, True])
+def test_explain_paths_describes_the_named_paths(start_service, start, partial):
+    files = {"app/a.yaml": cm("a") + "[", "app/link": Link("../base"), "base/b.yaml": cm("b")}
+    repo = start(GitServer, filters=partial).repository(files | {"far/deep/c.yaml": cm("c")})
+    service = start_service(git_small_bytes=1)
+    wanted = ["app/a.yaml", "app/link/b.yaml", "app/none/x", "base/", "far/deep", "../base"]
+    body = repo.request(at={"git-path": "gone"}, explainPaths=wanted)
+    first = service.resolve(body)
+    assert (first["result"], first.warnings) == (None, [])
+    assert paths(first["inputs"][0]) == {
+        ".": ("folder", False),
+        "..": ("absent", False),
+        "app": ("folder", False),
+        "app/a.yaml": ("file", True),
+        "app/link": ("link", False),
+        "app/none": ("absent", False),
+        "base": ("folder", True),
+        "base/b.yaml": ("file", False),
+        "far": ("folder", False),
+        "far/deep": ("folder", False),
+    }
+
+    head = repo.commit({"far/deep/d.yaml": cm("d"), "base/b.yaml": cm("b", "2")})
+    same = service.resolve(body)
+    assert same["inputs"] == [first["inputs"][0] | {"revision": head}]
+    digests = {first["digest"], same["digest"]}
+    for change in ({"app/a.yaml": cm("a")}, {"base/new": ""}, {"app/none": ""}):
+        repo.commit(change)
+        digests.add((answer := service.resolve(body))["digest"])
+        assert change.keys() <= paths(answer["inputs"][0]).keys()
+    assert len(digests) == 4
+
+
+@pytest.mark.parametrize("partial", [False, True])
 def test_the_log_line_of_a_miss_says_which_input_changed(start_service, start, partial):
     git = start(GitServer, filters=partial)
     base = git.repository({"kustomization.yaml": "resources: [r.yaml]", "r.yaml": cm("r")}, "base")

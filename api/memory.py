@@ -1,4 +1,4 @@
-"""Sets up the process's memory management for a service that holds thousands of requests."""
+"""Sets up the process's memory management for work that keeps many objects alive."""
 
 import ctypes
 import gc
