@@ -41,7 +41,7 @@ class WorkingCopies:
         urls = list(dict.fromkeys(filter(None, map(_git_url, requests))))
         by_url: dict[str, Checkout] = {}
         for value in values:
-            checkout, matching = _stand_in_for(value, urls)
+            checkout, matching = _stand_in_for(value, urls, requests)
             for url in matching:
                 if (other := by_url.setdefault(url, checkout)) != checkout:
                     raise InvalidRequest(
@@ -83,7 +83,18 @@ def _git_url(request: Request) -> str | None:
     return channel.spec.pathname.strip() if channel and is_git else None
 
 
-def _stand_in_for(value: str, urls: list[str]) -> tuple["Checkout", list[str]]:
+def _require_channels(requests: list[Request]) -> None:
+    """A Channel that is malformed or missing may be the very one that no working copy matched."""
+    for request in requests:
+        if revisions.channel_of(request) is None:
+            channel, _, _ = revisions.source_and_selector(request)
+            name = inputs.full_name(request["subscription"])
+            raise InvalidRequest(f"the Channel {channel} of {name} is not in the input; add it")
+
+
+def _stand_in_for(
+    value: str, urls: list[str], requests: list[Request]
+) -> tuple["Checkout", list[str]]:
     """The folder of one `--local`, and those of the Channels' URLs that it stands in for."""
     from channels.git.local.checkout import Checkout
 
@@ -109,6 +120,7 @@ def _stand_in_for(value: str, urls: list[str]) -> tuple["Checkout", list[str]]:
         matching += found
     if matching:
         return checkout, matching
+    _require_channels(requests)
     if named:
         raise InvalidRequest(
             f"--local: no Subscription has a Git Channel with the URL {without_secrets(named)}"

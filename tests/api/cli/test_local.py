@@ -185,3 +185,7 @@ def test_a_copy_that_is_in_doubt_is_an_error(clone, tmp_path):
         covered([clone.path], url, server="http://service.test")
     with pytest.raises(InvalidRequest, match="no Subscription has a Git Channel"):
         WorkingCopies.from_options([str(clone.path)], None, [request("HelmRepo", url)])
+    with pytest.raises(InvalidRequest, match=r"the Channel channels/\w+ of team/\w+ is not in the"):
+        WorkingCopies.from_options(
+            [str(clone.path)], None, [request("Git", url) | {"channels": []}]
+        )

@@ -14,10 +14,12 @@ from fetcher.errors import FetcherError
 from tests.servers.charts import ChartServer
 from tests.servers.git import GitServer
 from tests.servers.lfs import pointer
+from tests.servers.registry import RegistryServer
 from tests.support.clones import Clone
 from tests.support.objects import basic, chart, cm, under
 from tests.support.programs import ROOT
 from tests.support.service import COMMAND, environment
+from tests.support.web import authority
 
 
 @pytest.fixture
@@ -107,6 +109,15 @@ def test_a_chart_comes_from_a_helm_repository_or_a_folder(start, resolve, tmp_pa
     assert resolve(f"--repo {charts.url} --chart web --server {service.url}") == {
         "default/web": "2.0.0"
     }
+
+
+def test_a_chart_comes_from_a_registry_with_a_private_authority(start, tmp_path):
+    registry = start(RegistryServer, tls=True)
+    registry.publish(chart("web", "1.2.0", cm("web", "{{ .Chart.Version }}")))
+    authority().cert_pem.write_to_path(roots := tmp_path / "roots.pem")
+    command = [COMMAND, "resolve", "--repo", registry.oci_url, "--chart", "web", "--version", "^1"]
+    env = environment(tmp_path) | {"SSL_CERT_FILE": str(roots)}
+    assert yaml.safe_load(subprocess.check_output(command, env=env))["data"] == {"v": "1.2.0"}
 
 
 def test_lfs_objects_of_a_folder_come_from_its_own_store(resolve, tmp_path):
