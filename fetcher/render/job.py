@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Literal
 
 import orjson
 from pydantic import BaseModel
@@ -17,6 +18,9 @@ FORMAT = 2
 
 STAND_IN = "templates/not-fetched.yaml"
 """The template that fails if helm needs a dependency that a partial job has left out."""
+
+Unneeded = Literal["none", "local", "all"]
+"""Which inputs to read though the render should not need them. Local ones are in its source."""
 
 # Digests of volatile charts derive from this number. Changing it would rotate their generated
 # values and run their upgrade hooks in every cluster, so it never changes.

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from fetcher.discover.units import Units
-from fetcher.errors import FetcherError, RenderFailed, SourceNotAllowed
+from fetcher.errors import ContentError, FetcherError, RenderFailed, SourceNotAllowed
 from fetcher.formats import sops
 from fetcher.formats.paths import join
 from fetcher.models import Notice, Skipped
@@ -22,7 +22,7 @@ from fetcher.plan.kustomizations import replaced_keys
 from fetcher.plan.targets import ChannelTarget
 from fetcher.render import helm, kustomize
 from fetcher.render.cache import RenderCache, unpack
-from fetcher.render.job import STAND_IN, Render, RenderJob
+from fetcher.render.job import STAND_IN, Render, RenderJob, Unneeded
 from fetcher.render.sandbox.tools import Tools
 from fetcher.settings import Settings
 from fetcher.sources.missing import Gathering, Missing
@@ -37,8 +37,8 @@ _SMALL_BYTES = 32 * 1024
 _Parts = list[tuple[str, bytes]]
 """Each unit's path, with its render as the cache stores it."""
 
-_Prepare = Callable[[bool], RenderJob]
-"""Reads a unit. Its argument says whether to fetch even the remote inputs that are not needed."""
+_Prepare = Callable[[Unneeded], RenderJob]
+"""Reads a unit."""
 
 
 @dataclass(frozen=True)
@@ -73,10 +73,14 @@ class Renderer:
     async def read(
         self, units: Units, reader: TrackedReader, plan: Plan, session: SourceSession
     ) -> None:
-        """Make the reads that `render` would make, and neither parse nor render."""
+        """Make the reads that `render` may make, and neither parse nor render."""
         if units.files:
             await session.run(_read_files, reader, units.files)
-        await _read_units(self._preparers(units, reader, plan, []), session)
+        preparers = self._preparers(units, reader, plan, [])
+        # Only a render shows whether a dependency that is turned off counts for the digest.
+        for path in await _read_units(preparers, session):
+            with suppress(ContentError):
+                await session.run(preparers[path], "local")
 
     def _render_files(self, reader: TrackedReader, paths: list[str]) -> _Parts:
         parts, size = [], 0
@@ -149,7 +153,7 @@ class Renderer:
             return await self.cache.of_job(job, plan.namespace)
 
         async def with_all_inputs() -> bytes:
-            return await run(await session.run(prepare, True))
+            return await run(await session.run(prepare, "all"))
 
         try:
             packed = await run(job)
@@ -181,7 +185,7 @@ class _ReadAhead:
     def prepare(self, path: str) -> RenderJob:
         self._unread.pop(path, None)
         try:
-            return self._preparers[path](False)
+            return self._preparers[path]("none")
         except Missing as missing:
             # One thread is enough to look ahead.
             if self._lock.acquire(blocking=False):
@@ -197,7 +201,7 @@ class _ReadAhead:
             try:
                 # The unit meets its error again when its turn comes.
                 with suppress(FetcherError):
-                    prepare(False)
+                    prepare("none")
                 self._unread.pop(path, None)
             except NotOpenYet:
                 pass  # It is tried again, since an earlier unit may open the same source.
@@ -213,10 +217,11 @@ def _read_files(reader: TrackedReader, paths: list[str]) -> None:
                 reader.stored(path)
 
 
-async def _read_units(preparers: dict[str, _Prepare], session: SourceSession) -> None:
+async def _read_units(preparers: dict[str, _Prepare], session: SourceSession) -> list[str]:
+    """Return the paths of those that left inputs out."""
     read_ahead = _ReadAhead(preparers)
-    for path in sorted(preparers):
-        await session.run(read_ahead.prepare, path)
+    paths = sorted(preparers)
+    return [path for path in paths if (await session.run(read_ahead.prepare, path)).is_partial]
 
 
 def _has_volatile_fields(packed: bytes) -> bool:

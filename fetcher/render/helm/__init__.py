@@ -17,7 +17,7 @@ from fetcher.render.helm.output import OutputReader
 from fetcher.render.helm.prelude import Prelude, asks_for_apis, restored
 from fetcher.render.helm.schema import SKIP_HINT, bundled_schemas, deferred_failure
 from fetcher.render.helm.values import merged_values
-from fetcher.render.job import Render, RenderJob, cache_key, fingerprint_of
+from fetcher.render.job import Render, RenderJob, Unneeded, cache_key, fingerprint_of
 from fetcher.render.sandbox.tools import Tool, Tools, failure_message
 from fetcher.render.volatile import find_calls, is_template, mark_volatile
 from fetcher.sources.reader import TrackedReader
@@ -31,13 +31,13 @@ def prepare(
     release: Release,
     cluster: Cluster,
     tools: Tools,
-    fetch_all: bool,
+    also_read: Unneeded,
 ) -> RenderJob:
     """Read the chart and its values, and return the job that renders them."""
     helm = tools.find("helm")
     budget = Budget(reader.settings, f"the chart {path}".strip())
     merged = merged_values(reader, path, release.values, _is_helm_3(helm))
-    chart, values = load_chart(reader, path, merged, budget, fetch_all), merged.text
+    chart, values = load_chart(reader, path, merged, budget, also_read), merged.text
     files = chart.for_helm
     schemas = {} if release.skip_schema else bundled_schemas(files, reader, path, budget, SKIP_HINT)
     is_complete = cluster.api_versions_complete and asks_for_apis(files, values)

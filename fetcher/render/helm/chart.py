@@ -31,6 +31,7 @@ from fetcher.render.helm.ignore import HelmIgnore
 from fetcher.render.helm.metadata import ChartMetadata, Dependency
 from fetcher.render.helm.needs import Needs, is_used_by_helm
 from fetcher.render.helm.values import Values, merge
+from fetcher.render.job import Unneeded
 from fetcher.sources.missing import Gathering
 from fetcher.sources.reader import TrackedReader
 
@@ -80,11 +81,11 @@ class _Loaded:
 
 
 def load_chart(
-    reader: TrackedReader, folder: str, values: Values, budget: Budget, fetch_all: bool
+    reader: TrackedReader, folder: str, values: Values, budget: Budget, also_read: Unneeded
 ) -> Chart:
-    """Load a chart for these values. With `fetch_all`, even unneeded remote inputs are fetched."""
+    """Load a chart for these values."""
     location = _ChartLocation(reader, reader.real_path(folder), folder)
-    loaded = _Loader(budget, fetch_all).load((location,), values.merged)
+    loaded = _Loader(budget, also_read).load((location,), values.merged)
     files, text = loaded.folder.files, values.text
     # A file that is read now may be a template for `tpl`, which names further files.
     while loaded.folder.set_aside and loaded.folder.require(Needs(files, text)):
@@ -122,7 +123,7 @@ def repository_reader(reader: TrackedReader, wanted: Dependency, named_in: str) 
 @dataclass(frozen=True)
 class _Loader:
     budget: Budget
-    fetch_all: bool
+    also_read: Unneeded
 
     def load(self, chain: tuple[_ChartLocation, ...], given: Manifest | None) -> _Loaded:
         """Load the last chart of the chain. `given` has its values, or None if they are unknown."""
@@ -141,7 +142,9 @@ class _Loader:
             for index, dependency in enumerate(wanted):
                 if dependency.name in vendored.values():
                     continue
-                is_left_out = dependency.name in (broken if self.fetch_all else unused)
+                is_local = dependency.repository.startswith("file://")
+                is_read = self.also_read == "all" or (self.also_read == "local" and is_local)
+                is_left_out = dependency.name in (broken if is_read else unused)
                 if is_left_out and (found := conditions.stand_in(dependency)):
                     stand_in = ChartFolder(found[1], is_partial=dependency.name not in broken)
                     fetched[dependency.name, found[0]] = _Loaded(
@@ -181,7 +184,7 @@ class _Loader:
             raise RenderFailed(f"{location.shown or '.'} is not a chart: it has no Chart.yaml")
         ignore = HelmIgnore(reader.read(rules) if reader.kind(rules) == "file" else b"", rules)
         folder = FolderReader(
-            reader, location.folder, ignore.ignores, self.budget, self.fetch_all
+            reader, location.folder, ignore.ignores, self.budget, self.also_read == "all"
         ).read()
         folder.require(lambda path: is_used_by_helm(path) and not path.startswith("charts/"))
         return folder

@@ -11,8 +11,9 @@ from fetcher.models import Cluster
 from fetcher.render.budget import Budget
 from fetcher.render.helm.prelude import restored
 from fetcher.render.helm.schema import deferred_failure
-from fetcher.render.job import Document, Render, RenderJob, cache_key, fingerprint_of
+from fetcher.render.job import Document, Render, RenderJob, Unneeded, cache_key, fingerprint_of
 from fetcher.render.kustomize.charts import ChartStager
+from fetcher.render.kustomize.failures import without_secrets_in
 from fetcher.render.kustomize.staging import SOURCE_ROOT, Folder, Staging
 from fetcher.render.kustomize.walk import Walk
 from fetcher.render.plain import objects_in
@@ -27,13 +28,13 @@ def prepare(
     overrides: Mapping[str, Any],
     cluster: Cluster,
     tools: Tools,
-    fetch_all: bool,
+    also_read: Unneeded,
 ) -> RenderJob:
     """Stage everything that the kustomization refers to, and return the job that builds it."""
     kustomize = tools.find("kustomize")
     unit = Folder(reader, SOURCE_ROOT, reader.real_path(path), path or ".")
     staging = Staging(Budget(reader.settings, f"the kustomization {unit.shown}"))
-    charts = ChartStager(staging, cluster, fetch_all)
+    charts = ChartStager(staging, cluster, also_read)
     Walk(staging, charts, tools.blocks_tcp).start(unit, overrides)
     helm = tools.find("helm") if charts.used else None
     identities = kustomize.identity, helm and helm.identity
@@ -73,7 +74,10 @@ class _Build:
         result = self.tools.run(self.kustomize, arguments, self.staging.files, calling=self.helm)
         origin = self.unit.shown
         if not result.ok:
-            message = self.staging.with_user_names(failure_message(result.errors))
+            errors = result.errors
+            if not self.tools.reveal_secrets:
+                errors = without_secrets_in(errors, self.staging.files)
+            message = self.staging.with_user_names(failure_message(errors))
             raise deferred_failure(self.staging.files, message) or RenderFailed(
                 f"kustomize cannot build {origin}: {message}"
             )

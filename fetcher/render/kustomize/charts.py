@@ -15,7 +15,7 @@ from fetcher.render.helm.metadata import Dependency
 from fetcher.render.helm.prelude import Prelude, asks_for_apis
 from fetcher.render.helm.schema import bundled_schemas
 from fetcher.render.helm.values import Values, merge
-from fetcher.render.job import fingerprint_of
+from fetcher.render.job import Unneeded, fingerprint_of
 from fetcher.render.kustomize import files
 from fetcher.render.kustomize.fields import pop_field, rewrite
 from fetcher.render.kustomize.staging import COPIES, Folder, Staging
@@ -41,7 +41,7 @@ _OLD_SPELLINGS = {
 class ChartStager:
     staging: Staging
     cluster: Cluster
-    fetch_all: bool
+    also_read: Unneeded
     used: list[tuple[Chart, bytes]] = field(default_factory=list, repr=False)
     """Each staged chart, with the text of all its values."""
     left_out: dict[str, bytes] = field(default_factory=dict, repr=False)
@@ -84,7 +84,7 @@ class ChartStager:
         wanted = Dependency(name, version, repo)
         reader, path = _locate(folder, wanted, home, devel=pop_field(entry, "devel") is True)
         values = self._values(folder, entry)
-        chart = load_chart(reader, path, values, self.staging.budget, self.fetch_all)
+        chart = load_chart(reader, path, values, self.staging.budget, self.also_read)
         contents = chart.for_helm
         contents |= bundled_schemas(contents, folder.reader, wanted.name, self.staging.budget)
         for unwanted in ("configHome", "debug"):
