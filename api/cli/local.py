@@ -15,7 +15,7 @@ from api import inputs
 from api.cli import revisions
 from api.cli.revisions import Request
 from fetcher.backend import Backend
-from fetcher.errors import InvalidRequest
+from fetcher.errors import EmptyResult, FetcherError, InvalidRequest, PathNotFound
 from fetcher.formats.urls import origin_of, repository_key, split, without_secrets
 from fetcher.models import Manifest
 from fetcher.settings import Settings
@@ -67,6 +67,18 @@ class WorkingCopies:
         from channels.git.local.backend import WORKING_COPY
 
         return _self_contained(revisions.annotated(request, revisions.BRANCH, WORKING_COPY))
+
+    def reworded(self, request: Request, error: FetcherError) -> FetcherError:
+        """A file that the user can see may be missing, and its server is then not to blame."""
+        is_absence = isinstance(error, PathNotFound | EmptyResult) or "not exist" in error.detail
+        if not (is_absence and self.covers(request)):
+            return error
+        from channels.git.local.backend import WORKING_COPY
+
+        if revisions.selector_of(request).branch != WORKING_COPY:
+            return error
+        root = self.by_url[_git_url(request) or ""].root
+        return type(error)(f"{error.detail} (read from {root}, less the files that Git ignores)")
 
     def wrap(self, settings: Settings, backend: Backend) -> Backend:
         from channels.git.local.backend import LocalBackend

@@ -15,10 +15,12 @@ from fetcher.errors import (
     FetcherError,
     InvalidRequest,
     RevisionNotFound,
+    SourceNotFound,
 )
 from fetcher.formats.objects import OCM_GROUP
 from fetcher.formats.urls import origin_of, split, without_secrets
 from fetcher.models import ResolveResponse
+from fetcher.text import encodable
 
 if TYPE_CHECKING:
     from api.cli.runner import AnswerOrError, Attempt
@@ -49,6 +51,7 @@ class Repo:
                 raise InvalidRequest(f"{flag} is empty, or has a control character")
         is_registry = self._scheme == "oci"
         faults = {
+            "--path is not UTF-8": self.path and encodable(self.path) != self.path,
             f"--repo: {self._shown} is neither a folder nor the URL of a server": (
                 not self._is_folder and not self._scheme
             ),
@@ -102,10 +105,23 @@ class Repo:
         if self.chart and not self._is_helm and _has_no_chart(outcome):
             wanted = " ".join(filter(None, [self.chart, self.version]))
             place = f"{self.path} in {self._shown}" if self.path else self._shown
-            raise ChartNotFound(f"{place} has no chart {wanted}, or the chart has no objects")
+            raise ChartNotFound(
+                f"{place} has no chart {wanted} with objects; "
+                "if it is below a kustomization, give its folder with --path"
+            )
         if isinstance(outcome, FetcherError):
-            raise repo_wording.error(outcome)
+            raise repo_wording.error(outcome, self._hint(outcome))
         return outcome.model_copy(update={"warnings": repo_wording.warnings(outcome.warnings)})
+
+    def _hint(self, error: FetcherError) -> str:
+        """Advice for when the flags may have selected something else than was meant."""
+        if isinstance(error, SourceNotFound) and self._scheme in ("http", "https"):
+            if self._is_helm:
+                return "; for a chart in a Git repository, give --path in place of --chart"
+            return "; a Helm repository needs --chart NAME"
+        if self.chart and not self._is_helm and "kustomiz" in error.detail:
+            return "; to read nothing but the chart, give its folder with --path"
+        return ""
 
     def _at_revision(self, request: Request) -> list[Request]:
         """The requests to try, in Git's order: a tag, a branch, an abbreviated id."""

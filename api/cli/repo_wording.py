@@ -22,8 +22,8 @@ _NEEDS_OBJECTS = re.compile(r"channel's (Secret|ConfigMap)")
 _USE_FILES = "; for that, write a Channel and a Subscription, and give them with -f"
 
 
-def error(original: FetcherError) -> FetcherError:
-    return type(original)(_reworded(original.detail))
+def error(original: FetcherError, hint: str) -> FetcherError:
+    return type(original)(_reworded(original.detail) + hint)
 
 
 def warnings(originals: list[Notice]) -> list[Notice]:

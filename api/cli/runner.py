@@ -70,7 +70,7 @@ class CommandRunner:
                     try:
                         return await resolve(request | freshness)
                     except FetcherError as error:
-                        return error
+                        return self.copies.reworded(request, error)
 
         async with self.resolving() as resolve:
             return await work(attempt)

@@ -74,6 +74,7 @@ class Checkout:
     def working_tree(self, url: str, settings: Settings) -> Tree:
         """What would be committed. `url` is that of the source which it stands in for."""
         repository = self.repository
+        self._check_work_tree()
         objects, id_length = (
             (repository.objects, repository.id_length) if repository else (None, 40)
         )
@@ -81,7 +82,7 @@ class Checkout:
         root = top = Folder(WorkTree(self.top, repository, self.config, Index(repository), blobs))
         for name in self.root.relative_to(self.top).parts:
             root = root.enter(os.fsencode(name))
-        if root.is_ignored:
+        if root.is_ignored and not root.has_tracked_files:
             # The user has named it, so it is read as a folder that has nothing to do with Git.
             root = top = Folder(WorkTree(self.root, None, Config(), Index(None), blobs))
         return WorkingTree(top, root, self._url_for_submodules(url))
@@ -98,6 +99,14 @@ class Checkout:
         prefix = "".join(f"{name}/" for name in self.root.relative_to(self.top).parts)
         whole = GitTree(self.repository.objects, id, origin, settings)
         return Subtree.of(whole, prefix, str(source))
+
+    def _check_work_tree(self) -> None:
+        """With `core.worktree`, the files that Git would commit may be in another folder."""
+        repository, setting = self.repository, self.config.get("core.worktree")
+        if repository and setting and repository.git_dir == repository.common_dir:
+            folder = (repository.git_dir / setting).resolve()
+            if folder != self.top:
+                raise InvalidRequest(f"core.worktree puts the files of {self.top} in {folder}")
 
     def _url_for_submodules(self, url: str) -> str:
         if self.root == self.top and origin_of(url):

@@ -22,7 +22,8 @@ def find_commit(repository: Repository, ref: str, shown: str, limit: int) -> Git
     ids = [named] if named else repository.objects.beginning_with(digits) if digits else []
     commits = set(filter(None, (_peeled(repository, id, limit) for id in ids)))
     if not commits:
-        raise RevisionNotFound(f"{shown} has no branch, tag or commit {ref!r}")
+        hint = f"; try origin/{ref}" if repository.ref(f"refs/remotes/origin/{ref}") else ""
+        raise RevisionNotFound(f"{shown} has no branch, tag or commit {ref!r}{hint}")
     if len(commits) > 1:
         raise RevisionNotFound(f"the commit id {ref} is ambiguous in {shown}; give more digits")
     return commits.pop()

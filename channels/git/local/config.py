@@ -84,9 +84,15 @@ class Config:
                 self._values.append((os.fsdecode(name), os.fsdecode(value)))
 
     def _is_in(self, config_folder: Path, flags: re.RegexFlag, glob: str) -> bool:
-        glob = f"{config_folder}{glob[1:]}" if glob.startswith("./") else os.path.expanduser(glob)
+        if self._git_dir is None:
+            return False
+        start, _, rest = glob.partition("/")
+        if start == "." or start.startswith("~"):
+            # The repository's path has no links either.
+            folder = config_folder if start == "." else os.path.expanduser(start)
+            glob = f"{os.path.realpath(folder)}/{rest}"
         glob = glob if glob.startswith("/") else f"**/{glob}"
-        return self._git_dir is not None and _matches(glob, str(self._git_dir), flags)
+        return _matches(glob, str(self._git_dir), flags)
 
     def _is_on_branch(self, glob: str) -> bool:
         head = os.fsdecode((self._git_dir / "HEAD").read_bytes()) if self._git_dir else ""

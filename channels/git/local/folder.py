@@ -64,6 +64,10 @@ class Folder(Mapping[str, Entry]):
         child = self.child(name)
         return child._entry if isinstance(child, Folder) else child.entry
 
+    @property
+    def has_tracked_files(self) -> bool:
+        return bool(self._tracked)
+
     def child(self, text: str) -> "Folder | Blob":
         """Raises KeyError if nothing of this name would be committed."""
         name = text.encode(errors="surrogateescape")

@@ -18,7 +18,7 @@ from tests.servers.registry import RegistryServer
 from tests.support.clones import Clone
 from tests.support.objects import basic, chart, cm, under
 from tests.support.programs import ROOT
-from tests.support.service import COMMAND, environment
+from tests.support.service import COMMAND, environment, run_command
 from tests.support.web import authority
 
 
@@ -62,6 +62,9 @@ def test_a_ref_means_the_same_on_a_server_and_on_disk(git, resolve, tmp_path):
     repo.commit({"app/a.yaml": cm("a", "branch")}, "both")
     repo.commit({"app/a.yaml": cm("a", "main")})
     clone = Clone.of(repo.url, tmp_path)
+    repo.set_ref("refs/heads/far", first)
+    clone.git("fetch")
+    assert resolve("--repo work --ref far").endswith("try origin/far")
     clone.git("branch", "both", "origin/both")
     clone.git("gc")
     clone.write({"app/a.yaml": cm("a", "edited")})
@@ -131,10 +134,16 @@ def test_lfs_objects_of_a_folder_come_from_its_own_store(resolve, tmp_path):
     assert re.match("SourceNotFound: b.yaml .* git lfs pull", resolve("--repo work"))
 
 
+def test_naming_nothing_is_a_fault_of_usage(tmp_path):
+    done = run_command(tmp_path, "resolve")
+    assert (done.returncode, "-f FILE" in done.stderr) == (2, True)
+
+
 def test_messages_speak_of_flags(start, resolve, tmp_path):
     private = start(GitServer, authorization=basic("me", "s3cret")).repository({"a.yaml": cm("a")})
     files = {"empty/README": "", "moved/a.yaml": cm("a", namespace="other")}
     files |= under("chart", chart(template=cm("web", namespace="other")))
+    files |= {".gitignore": "hidden", "hidden/a.yaml": cm("a")}
     Clone(tmp_path / "plain", tmp_path).write(files | {"up/Kustomization": "resources: [../moved]"})
     assert resolve(f"--repo {private.url.replace('//', '//me:s3cret@')}") == {"default/a": "1"}
     assert "give them with -f" in resolve(f"--repo {private.url}")
@@ -145,6 +154,10 @@ def test_messages_speak_of_flags(start, resolve, tmp_path):
         "plain/empty": "no manifests were found; check --path, or give --allow-empty",
         "plain/chart": "needs --cluster-admin, or --namespace",
         "plain/up": "a folder that holds both",
+        "plain --chart web": "give its folder with --path",
+        "plain --path hidden": "less the files that Git ignores",
+        start(ChartServer).url: "a Helm repository needs --chart",
+        f"{start(GitServer).url}/app.git --chart web": "give --path in place of --chart",
         "plain --path ..": "--path '..' leaves",
         "plain --chart web --version 'x y z'": "--version: ",
     }
@@ -156,7 +169,7 @@ def test_messages_speak_of_flags(start, resolve, tmp_path):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("", "with -f FILE or with --repo"),
+        ("--repo . --path \udcff", "--path is not UTF-8"),
         ("--repo . -f a.yaml", "-f works only without --repo"),
         ("--repo . --local .", "--local works only without --repo"),
         ("--repo . --cluster a", "--cluster works only without --repo"),

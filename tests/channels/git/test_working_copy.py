@@ -315,3 +315,35 @@ def test_the_root_may_be_a_subfolder_or_a_plain_folder(tmp_path, home):
             [".gitignore", "a", "a.log"],
             CRLF.encode(),
         )
+
+
+def test_an_ignored_root_with_tracked_files_is_read_as_git_has_it(tmp_path):
+    clone = Clone.new(tmp_path, {"out/a": "1", "out/b.tmp": "1"})
+    clone.write({".gitignore": "out\n", "out/.gitignore": "*.tmp\n", "out/untracked": "1"})
+    inside = entries(tree_of(clone.path / "out"))
+    assert (inside, list(inside)) == (committed(clone, "out"), ["a", "b.tmp"])
+
+
+@pytest.mark.parametrize("start", ["~", "."])
+def test_a_condition_on_the_folder_holds_in_a_home_that_is_a_link(
+    tmp_path, home, monkeypatch, start
+):
+    clone = Clone.new(tmp_path, {"a": "1"})
+    clone.write({"b.mine": "1"})
+    included = {
+        "work.inc": "[core]\nexcludesFile = ~/mine\n",
+        "mine": "*.mine\n",
+        "link": Link("."),
+    }
+    home.write(included | {".gitconfig": f'[includeIf "gitdir:{start}/work/"]\npath = work.inc\n'})
+    monkeypatch.setenv("HOME", str(tmp_path / "link"))
+    assert list(as_in_git(clone)) == ["a"]
+
+
+def test_files_that_core_worktree_puts_elsewhere_are_not_mistaken(tmp_path):
+    clone = Clone.new(tmp_path, {"a": "1"})
+    clone.git("config", "core.worktree", "..")
+    assert list(as_in_git(clone)) == ["a"]
+    clone.git("config", "core.worktree", "../..")
+    with pytest.raises(FetcherError, match="puts the files of"):
+        tree_of(clone.path)
