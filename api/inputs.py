@@ -42,6 +42,15 @@ def read_requests(paths: list[str], settings: Settings) -> Requests:
     return requests_in([_read(path, settings) for path in paths])
 
 
+def read_change(
+    paths: list[str], earlier_paths: list[str], settings: Settings
+) -> tuple[Requests, Requests]:
+    """The requests after a change and before it. Both may name `-`, and one may be empty."""
+    read = {path: _read(path, settings) for path in dict.fromkeys([*paths, *earlier_paths])}
+    earlier = requests_in([read[path] for path in earlier_paths], may_be_empty=True)
+    return requests_in([read[path] for path in paths], bool(earlier.bodies)), earlier
+
+
 def _read(given: str, settings: Settings) -> Render:
     whole = Render()
     try:
@@ -78,11 +87,11 @@ def full_name(manifest: Manifest) -> str:
     return f"{metadata.get('namespace') or 'default'}/{metadata.get('name')}"
 
 
-def requests_in(inputs: list[Render]) -> Requests:
+def requests_in(inputs: list[Render], may_be_empty: bool = False) -> Requests:
     """Make the requests for what the user gave, with one item of `inputs` for each `-f`."""
     index = _Index(inputs)
     subscriptions = index.all_of("Subscription")
-    if not subscriptions:
+    if not subscriptions and not may_be_empty:
         raise InvalidRequest(f"the input holds no Subscription of {OCM_GROUP}")
     index.all_of("Channel")  # This raises for a clash even if no Subscription names that Channel.
     bodies = [_request(item, index) for item in subscriptions]

@@ -11,7 +11,7 @@ from typer import Option
 from api import inputs
 from api.cli import options, output
 from api.cli.local import WorkingCopies
-from api.cli.review import markdown, review, text
+from api.cli.review import Proposal, markdown, review, text
 from api.cli.review.model import Review
 from fetcher.errors import InvalidRequest
 from fetcher.settings import Settings
@@ -26,11 +26,16 @@ class DiffFormat(StrEnum):
 def diff(
     files: options.FileArguments,
     old: Annotated[
-        str, Option("--from", help="A commit, tag or branch; a chart version; a bucket folder.")
-    ],
+        str | None,
+        Option("--from", help="A commit, tag or branch; a chart version; a bucket folder."),
+    ] = None,
     new: Annotated[
         str | None,
         Option("--to", help="The same kinds of revision. Default: what the Subscription selects."),
+    ] = None,
+    earlier_files: Annotated[
+        list[str] | None,
+        Option("--from-file", help="As -f, for the Subscriptions before the change. Repeatable."),
     ] = None,
     local: options.Local = None,
     format: Annotated[DiffFormat, Option("--output", "-o")] = DiffFormat.TEXT,
@@ -46,18 +51,20 @@ def diff(
 
     if new and local:
         raise InvalidRequest("--to and --local both say what to compare with; give one of them")
+    if old is None and not earlier_files:
+        raise InvalidRequest("say what to compare with, by --from REVISION or --from-file FILE")
     settings = Settings()
-    given = inputs.read_requests(files, settings)
+    given, earlier = inputs.read_change(files, earlier_files or [], settings)
     output.report_warnings(given.warnings)
     known = options.cluster_field(cluster, kube_version, api_versions, api_versions_complete)
     flags = {"clusterAdmin": cluster_admin, "allowEmpty": True, "cluster": known}
-    requests = [request | flags for request in given.bodies]
-    copies = WorkingCopies.from_options(local, server, requests)
-    runner = CommandRunner(settings, server, copies=copies)
-    found = runner.run(partial(review, requests, old, new, copies))
+    requests, before = ([body | flags for body in side.bodies] for side in (given, earlier))
+    copies = WorkingCopies.from_options(local, server, requests + before)
+    proposal = Proposal(requests, before if earlier_files else None, old or "", new, copies)
+    found = CommandRunner(settings, server, copies=copies).run(partial(review, proposal))
     _report(found)
     if format is DiffFormat.JSON:
-        output.write(found.model_dump_json(indent=2) + "\n")
+        output.write_json(found.model_dump(mode="json"))
     elif format is DiffFormat.MARKDOWN:
         output.write(markdown.render(found))
     elif found.exit_status:

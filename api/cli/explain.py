@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import Annotated
 
-import orjson
 import typer
 from typer import Option
 
@@ -67,7 +66,7 @@ def explain(
         if not paths or any(_affects(path, source) for path in paths for source in sources)
     }
     if format is ExplainFormat.JSON:
-        output.write(_json(shown))
+        output.write_json(_json(shown))
     else:
         lines = shown if paths else _text(shown)
         output.write("".join(f"{output.one_line(line)}\n" for line in lines))
@@ -112,9 +111,8 @@ def _text(explained: Explained) -> Iterator[str]:
                 yield f"    {found.path}{'/' if found.kind == 'folder' else ''}{note}"
 
 
-def _json(explained: Explained) -> str:
-    items = [
+def _json(explained: Explained) -> list[object]:
+    return [
         {"subscription": name, "inputs": [source.model_dump() for source in sources]}
         for name, sources in explained.items()
     ]
-    return orjson.dumps(items, option=orjson.OPT_INDENT_2).decode() + "\n"

@@ -1,8 +1,12 @@
 """What the commands print. Results go to standard output, and all else to standard error."""
 
+import json
+import re
 import sys
 from collections.abc import Iterable
 from typing import Protocol
+
+import orjson
 
 from fetcher import text as escaping
 from fetcher.errors import InvalidRequest, ServiceUnreachable
@@ -52,6 +56,16 @@ def write(text: str) -> None:
         raise InvalidRequest(f"cannot write to standard output: {error.strerror}") from None
 
 
+def write_json(value: object) -> None:
+    """JSON needs no escape for the controls beyond ASCII, but a terminal obeys some of them."""
+    text = orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()
+    write(re.sub(r"[^\n -~]+", _escaped_in_json, text) + "\n")
+
+
+def _escaped_in_json(found: re.Match[str]) -> str:
+    return found[0] if found[0].isprintable() else json.dumps(found[0])[1:-1]
+
+
 def report_error(error: Fault, about: str = "") -> None:
     _report("error", about, error.code, error.detail)
 
@@ -70,7 +84,8 @@ def in_flags(text: str) -> str:
 
 def _report(level: str, about: str, code: str, text: str) -> None:
     parts = level, about, code, in_flags(text)
-    print(printable(": ".join(filter(None, parts))), file=sys.stderr)
+    # A line that a file's name began could be taken for a command, as CI runners do.
+    print(one_line(": ".join(filter(None, parts))), file=sys.stderr)
 
 
 def result_of(answer: ResolveResponse) -> Result:

@@ -6,7 +6,6 @@ from enum import StrEnum
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
-import orjson
 import typer
 from typer import Option
 
@@ -62,7 +61,7 @@ def resolve(
     api_versions_complete: options.ApiVersionsComplete = False,
     allow_empty: options.AllowEmpty = False,
     show_secrets: Annotated[
-        bool, Option("--show-secrets", help="Show helm's whole error, Secret values included.")
+        bool, Option("--show-secrets", help="Show a tool's whole error, Secret values included.")
     ] = False,
     max_work_bytes: Annotated[
         int, Option(min=1, help="The hub's limit on a ManifestWork.")
@@ -94,7 +93,7 @@ def resolve(
             output.report_warnings(differences, _name(request))
     if format is OutputFormat.JSON:
         answers = [{"subscription": _name(r), **a.model_dump(mode="json")} for r, a in resolved]
-        output.write(orjson.dumps(answers, option=orjson.OPT_INDENT_2).decode() + "\n")
+        output.write_json(answers)
     elif format is OutputFormat.TABLE:
         output.write(_table(resolved))
     elif format is OutputFormat.MANIFESTWORK:
@@ -134,7 +133,7 @@ def _check_input(
                 f"{flag} works only {'with' if repo is None else 'without'} --repo"
             )
     if repo is None and not for_files["-f"]:
-        raise InvalidRequest("say what to resolve, with -f FILE or with --repo URL|DIR")
+        raise typer.BadParameter("say what to resolve, with -f FILE or with --repo URL|DIR")
 
 
 def _check_options(format: OutputFormat, clusters: list[str], secrets_at_server: bool) -> None:
@@ -192,4 +191,4 @@ def _table(resolved: Resolved) -> str:
         rows += [(*head, h.id.lstrip("/"), ",".join(h.events), h.origin) for h in result.hooks]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    return output.printable("\n".join(lines)) + "\n"
+    return "".join(f"{output.one_line(line)}\n" for line in lines)

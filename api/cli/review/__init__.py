@@ -4,54 +4,97 @@
 2. Each is read at the old revision, with `explainOnly`, which renders nothing.
 3. files.py checks all those reads against the new revision. A Subscription that would read the same
    there has the same result, and is done.
-4. The others are rendered at both revisions and compared (compare.py).
+4. subscription.py renders the others at both revisions, and compares them (compare.py). It does so
+   too for each Subscription that the change itself adds, edits or deletes (edits.py).
 
 All of this goes through ordinary requests, so it works with `--server` too.
 model.py holds the outcome, which text.py and markdown.py print.
 """
 
 import asyncio
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from api.cli import output, release_names, revisions
+import orjson
+
+from api.cli import revisions
 from api.cli.local import WorkingCopies
-from api.cli.review import compare, files
+from api.cli.review import edits, files, subscription
+from api.cli.review.edits import Edit
 from api.cli.review.files import Snapshot
 from api.cli.review.model import Review, SubscriptionReview, summarise
 from api.cli.review.scope import Pair, Scope
 from api.cli.revisions import Request
-from fetcher.errors import FetcherError
-from fetcher.formats.urls import repository_key
-from fetcher.models import Notice, ResolveResponse, Result
+from fetcher.models import ResolveResponse
 
 if TYPE_CHECKING:
     from api.cli.runner import AnswerOrError, Attempt
 
-_SELECTED = "what each Subscription selects"
-_NOTHING = Result(resources=[], hooks=[], skipped=[])
+
+@dataclass(frozen=True)
+class Proposal:
+    """The change to review. `old` and `new` are the revisions as the user gave them."""
+
+    requests: list[Request]
+    earlier: list[Request] | None
+    """Those of `--from-file`."""
+    old: str
+    new: str | None
+    copies: WorkingCopies
+
+    @property
+    def labels(self) -> tuple[str, str]:
+        selected = "what each Subscription selects"
+        old, new = (selected, selected) if self.earlier is None else ("--from-file", "--file")
+        return self.old or old, self.new or ("the working copy" if self.copies else new)
 
 
-async def review(
-    requests: list[Request], old: str, new: str | None, copies: WorkingCopies, attempt: "Attempt"
-) -> Review:
-    scope = Scope(attempt, old, new, copies)
-    selected = await scope.select(requests)
-    groups: dict[Hashable, list[Pair]] = {}
-    for pair in selected:
-        if isinstance(pair, Pair):
-            groups.setdefault(pair.git_revision, []).append(pair)
-    compared = await asyncio.gather(*(_review_group(pairs, attempt) for pairs in groups.values()))
-    by_name = {item.name: item for group in compared for item in group}
-    reviews = [by_name[item.name] if isinstance(item, Pair) else item for item in selected]
-    _mark_moves(reviews, requests)
+async def review(proposal: Proposal, attempt: "Attempt") -> Review:
+    has_edits = proposal.earlier is not None
+    present = edits.by_name(proposal.requests)
+    earlier = present if proposal.earlier is None else edits.by_name(proposal.earlier)
+    replaced = {name: request for name, request in earlier.items() if request != present.get(name)}
+    scope = Scope(attempt, proposal.old, proposal.new, proposal.copies, has_edits)
+    requests = [*present.values(), *replaced.values()]
+    selected = list(zip(requests, await scope.select(requests), strict=True))
+    new = dict(zip(present, selected, strict=False))
+    old = dict(zip(replaced, selected[len(present) :], strict=True))
+    reviews = await _review_all(
+        [
+            new[name][1]
+            if earlier.get(name) == present.get(name)
+            else edits.edit_of(name, old.get(name), new.get(name))
+            for name in sorted(present | earlier)
+        ],
+        attempt,
+    )
+    _mark_moves(reviews, earlier, present)
+    old_label, new_label = proposal.labels
     return Review(
-        old=old or _SELECTED,
-        new=new or ("the working copy" if copies else _SELECTED),
+        old=old_label,
+        new=new_label,
         warnings=scope.warnings,
-        subscriptions=sorted(reviews, key=lambda item: item.name),
+        subscriptions=reviews,
         summary=summarise(reviews),
     )
+
+
+async def _review_all(
+    items: list[Pair | Edit | SubscriptionReview], attempt: "Attempt"
+) -> list[SubscriptionReview]:
+    groups: dict[Hashable, list[Pair]] = {}
+    for pair in items:
+        if isinstance(pair, Pair):
+            groups.setdefault(pair.git_revision, []).append(pair)
+    compared = await asyncio.gather(
+        *(_review_group(pairs, attempt) for pairs in groups.values()),
+        asyncio.gather(
+            *(subscription.of_edit(it, attempt) for it in items if isinstance(it, Edit))
+        ),
+    )
+    by_name = {item.name: item for group in compared for item in group}
+    return [item if isinstance(item, SubscriptionReview) else by_name[item.name] for item in items]
 
 
 async def _review_group(pairs: list[Pair], attempt: "Attempt") -> list[SubscriptionReview]:
@@ -75,95 +118,27 @@ async def _review_group(pairs: list[Pair], attempt: "Attempt") -> list[Subscript
             new: AnswerOrError = old.model_copy(update={"source": source})
         else:
             new = await attempt(pair.after | revisions.EXPLAIN_ONLY)
-        return await _review_one(pair, old, new, attempt)
+        return await subscription.of_pair(pair, old, new, attempt)
 
     return await asyncio.gather(*map(review_one, pairs, olds))
 
 
-async def _review_one(
-    pair: Pair, old: "AnswerOrError", new: "AnswerOrError", attempt: "Attempt"
-) -> SubscriptionReview:
-    """`old` and `new` say what it reads at the two revisions."""
-    if isinstance(old, FetcherError) or isinstance(new, FetcherError):
-        return SubscriptionReview.failed(pair.name, old, new)
-    old_missing, new_missing = revisions.missing_path(old), revisions.missing_path(new)
-    if old_missing and new_missing:
-        return SubscriptionReview.failed(pair.name, old_missing, new_missing)
-    if old.digest == new.digest:
-        found = SubscriptionReview(name=pair.name, status="unchanged")
-    else:
-        before, after = await asyncio.gather(
-            _rendered(pair.before, old, attempt), _rendered(pair.after, new, attempt)
-        )
-        found = _compared(pair, before, after)
-        found.rendered = True
-        if pair.git_revision:
-            try:
-                sides = pair.before, pair.after
-                found.files = await files.changed_files(sides, (old, new), attempt)
-            except FetcherError as error:
-                found.warnings.append(Notice(code=error.code, message=error.detail))
-    found.from_revision, found.to_revision = old.source.revision, new.source.revision
-    # What is known of the source, such as that a mirror stood in, matters if nothing changed too.
-    warnings = [*found.warnings, *(() if new_missing else new.warnings), *_unseen_bases(pair, new)]
-    found.warnings = list({(it.code, it.message): it for it in warnings}.values())
-    return found
-
-
-async def _rendered(
-    request: Request, explained: ResolveResponse, attempt: "Attempt"
-) -> "AnswerOrError | None":
-    """None if the Subscription's path does not exist at this revision."""
-    return None if revisions.missing_path(explained) else await attempt(request)
-
-
-def _compared(
-    pair: Pair, before: "AnswerOrError | None", after: "AnswerOrError | None"
-) -> SubscriptionReview:
-    if isinstance(before, FetcherError) or isinstance(after, FetcherError):
-        return SubscriptionReview.failed(pair.name, before, after)
-    old, new = (output.result_of(side) if side else _NOTHING for side in (before, after))
-    found = SubscriptionReview(
-        name=pair.name,
-        status="changed" if before and after else "added" if after else "removed",
-        objects=compare.changes(old, new),
-        removals=compare.removals(old, new),
-        warnings=[*(after.warnings if after else ()), *release_names.warnings(pair.after, new)],
-        new_ids={item.id for item in new.resources} - {item.id for item in old.resources},
-    )
-    if before and after and not found.objects:
-        found.status = "unchanged"
-        if before.digest != after.digest:
-            message = "no object shows a change, but it rolls out again with new generated values"
-            found.warnings.append(Notice(code="DigestMoves", message=message))
-    return found
-
-
-def _unseen_bases(pair: Pair, explained: ResolveResponse) -> list[Notice]:
-    """Warn of a remote base that names the changed branch itself, and so is not compared."""
-    own, *remote = revisions.inputs_of(explained)
-    return [
-        Notice(
-            code="RemoteBaseNotCompared",
-            message=f"it also reads {source.ref} through the URL {source.url}, where this change "
-            "is not shown; name that base by a relative path",
-        )
-        for source in remote
-        if source.ref.startswith("refs/heads/")
-        and source.ref == pair.old_ref
-        and repository_key(source.url) == repository_key(own.url)
-    ]
-
-
-def _mark_moves(reviews: list[SubscriptionReview], requests: list[Request]) -> None:
+def _mark_moves(
+    reviews: list[SubscriptionReview],
+    earlier: Mapping[str, Request],
+    present: Mapping[str, Request],
+) -> None:
     """An object that another Subscription with the same placement takes over is not deleted."""
-    compared = [
-        (item, repr(request["subscription"]["spec"].get("placement")))
-        for item, request in zip(reviews, requests, strict=True)
-        if item.rendered
-    ]
-    takers = {(id, placement): item.name for item, placement in compared for id in item.new_ids}
-    for item, placement in compared:
+    takers = {(id, _clusters(present[it.name])): it.name for it in reviews for id in it.new_ids}
+    for item in reviews:
         for removal in item.removals:
-            if taker := takers.get((removal.id, placement)):
+            if taker := takers.get((removal.id, _clusters(earlier[item.name]))):
                 removal.outcome, removal.moves_to = "moved", taker
+
+
+def _clusters(request: Request) -> Hashable:
+    """Equal for Subscriptions that are placed alike. A Placement is that of their own namespace."""
+    placement = edits.spec_field(request, "placement") or {}
+    is_chosen = placement.get("placementRef") or placement.get("clusterSelector") is not None
+    namespace = revisions.subscription_of(request).metadata.namespace if is_chosen else ""
+    return namespace, orjson.dumps(placement, option=orjson.OPT_SORT_KEYS)

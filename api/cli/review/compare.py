@@ -1,4 +1,4 @@
-"""Compares two results object by object, with secrets masked and volatile fields left out."""
+"""Compares two results object by object, with secrets masked and volatile values left out."""
 
 import copy
 import difflib
@@ -68,12 +68,17 @@ def _by_name(result: Result) -> dict[str, Resource]:
 def _comparable(old: Resource | None, new: Resource | None) -> list[Manifest]:
     items = [item for item in (old, new) if item]
     manifests = [copy.deepcopy(item.manifest) if item else {} for item in (old, new)]
-    for pointer in {field.path for item in items for field in item.volatile}:
-        for container, key in filter(None, (locate(manifest, pointer) for manifest in manifests)):
-            if isinstance(container, dict):
-                del container[key]
-            else:
-                container[key] = "(volatile)"
+    volatile = [{field.path for field in item.volatile} if item else None for item in (old, new)]
+    # A field that is generated on only one side has changed, and so must be seen.
+    everywhere = set.intersection(*(paths for paths in volatile if paths is not None))
+    for manifest, paths in zip(manifests, volatile, strict=True):
+        for pointer in paths or ():
+            if place := locate(manifest, pointer):
+                container, key = place
+                if pointer in everywhere and isinstance(container, dict):
+                    del container[key]
+                else:
+                    container[key] = "(volatile)"
     for pointer in _secret_fields(items):
         places = [locate(manifest, pointer) for manifest in manifests]
         values = [place[0][place[1]] if place else _ABSENT for place in places]

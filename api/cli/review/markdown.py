@@ -97,7 +97,10 @@ def _code(text: str) -> str:
 
 
 def _fenced(lines: list[str], language: str, limit: int) -> str:
-    text = "\n".join(_fitted([one_line(line) for line in lines], limit, "line"))
+    lines = [one_line(line) for line in lines]
+    if _size(lines) > limit:  # One long value must not crowd out the other changes.
+        lines = [_shortened(line) for line in lines]
+    text = "\n".join(_fitted(lines, limit, "line"))
     fence = _backticks(text, 3)
     return f"{fence}{language}\n{text}\n{fence}"
 

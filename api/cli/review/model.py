@@ -44,8 +44,10 @@ class Failure(WireModel):
 class SubscriptionReview(WireModel):
     name: str
     status: Literal["added", "changed", "removed", "unchanged", "failed", "skipped"]
+    edit: Change | None = None
+    """What happens to the Subscription itself, or to an object that it names."""
     rendered: bool = False
-    """It reads a file that has changed."""
+    """It is edited, or reads a file that has changed."""
     reason: str | None = None
     """Why it was skipped."""
     from_revision: str | None = None
@@ -69,6 +71,17 @@ class SubscriptionReview(WireModel):
         *_, error = errors.values()
         failure = Failure(code=error.code, detail=in_flags(error.detail), sides=list(errors))
         return cls(name=name, status="failed", error=failure)
+
+    def only_at(self, side: Side) -> Self:
+        """The same failure, as that of one side."""
+        error = self.error and self.error.model_copy(update={"sides": [side]})
+        return self.model_copy(update={"error": error})
+
+    def warn(self, *warnings: Notice) -> None:
+        """Add the warnings that it does not have yet."""
+        for warning in warnings:
+            if warning not in self.warnings:
+                self.warnings.append(warning)
 
 
 class Summary(WireModel):

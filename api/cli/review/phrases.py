@@ -11,6 +11,8 @@ from api.cli.review.model import Failure, Removal, Review, SubscriptionReview
 Quote = Callable[[str], str]
 
 _NAMED_PER_REASON = 5
+_EDITS = {"added": "it is new", "changed": "it is edited", "removed": "it is deleted"}
+_PATHS = {"added": "its path is new", "removed": "its path is gone"}
 
 
 def counted(number: int, noun: str) -> str:
@@ -20,8 +22,8 @@ def counted(number: int, noun: str) -> str:
 def headline(item: SubscriptionReview, quote: Quote) -> str:
     changes = Counter(change.change for change in item.objects)
     parts = [f"{counted(changes[change], 'object')} {change}" for change in sorted(changes)]
-    path = {"added": "its path is new", "removed": "its path is gone"}.get(item.status)
-    return f"{quote(item.name)}: {', '.join(filter(None, [path, *parts]))}"
+    cause = _EDITS[item.edit] if item.edit else _PATHS.get(item.status)
+    return f"{quote(item.name)}: {', '.join(filter(None, [cause, *parts]))}"
 
 
 def removal(item: SubscriptionReview, removed: Removal, quote: Quote) -> str:

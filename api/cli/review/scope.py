@@ -5,10 +5,12 @@ repositories, branches and charts. So each Git repository is asked whether it ha
 Among the Subscriptions of those that do, the first of these groups that is not empty is compared:
 
 1. Those that follow the branch `--from`. This is the review of a pull request.
-2. Those that follow the branch `--to`, as when a push is reviewed after it has landed.
+2. Those that follow the branch `--to`, as when a push is reviewed after it has landed. If `--from`
+   is not a branch, `--to` must be the default one, since a preview may follow a pull request's.
 3. Those that are not pinned, or are pinned to one of the two revisions.
 4. All of them, since the user has then asked about a pinned Subscription on purpose.
 
+With no `--to` and no working copy, each is compared with what it selects, so all of them are.
 Only if no repository has the revisions are they taken for chart versions or bucket folders.
 
 A Git revision is looked up once, and all requests name its commit. A push that lands during the
@@ -16,6 +18,7 @@ review therefore cannot mix two states of a branch.
 """
 
 import asyncio
+import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
@@ -32,6 +35,9 @@ from fetcher.models import Notice
 
 if TYPE_CHECKING:
     from api.cli.runner import Attempt
+
+_LOCAL_NAME = re.compile(r"^(origin|upstream)/|^HEAD[~^]|@\{")
+_SERVERS_NAMES = "revisions are read from the server, so give a name that it has, or a commit id"
 
 
 @dataclass(frozen=True)
@@ -55,11 +61,11 @@ class _Candidate:
     selector: Selector | None = None
     """None if its Channel is not a Git one."""
     default: Outcome | None = None
-    """The repository's default branch, if the Subscription follows that."""
+    """The repository's default branch, if it matters."""
 
     @property
     def name(self) -> str:
-        return inputs.full_name(self.request["subscription"])
+        return _name(self.request)
 
     @property
     def missing(self) -> FetcherError | None:
@@ -78,11 +84,17 @@ class _Candidate:
         """Whether it follows this branch. If a look-up failed, whether it might."""
         if side is None or self.selector is None or self.is_pinned:
             return False
-        if isinstance(side, FetcherError) or isinstance(self.default, FetcherError):
+        if isinstance(side, FetcherError):
             return True
-        if self.default is None:
-            branch = self.selector.branch
-            return side.ref in (f"refs/heads/{branch}", f"refs/{branch}", branch)
+        if _follows_default(self.selector):
+            return self.is_default(side)
+        branch = self.selector.branch
+        return side.ref in (f"refs/heads/{branch}", f"refs/{branch}", branch)
+
+    def is_default(self, side: Outcome | None) -> bool:
+        """Whether this is the default branch. If a look-up failed, whether it might be."""
+        if not isinstance(side, Found) or not isinstance(self.default, Found):
+            return True
         if self.default.ref == "HEAD":  # The server does not name its default branch.
             return side.is_branch and side.revision == self.default.revision
         return side.ref == self.default.ref
@@ -109,6 +121,8 @@ class Scope:
     old: str
     new: str | None
     copies: WorkingCopies
+    has_edits: bool
+    """Each side has its own Subscriptions, whose pins therefore say what they are at."""
 
     def __post_init__(self) -> None:
         self.warnings: list[Notice] = []
@@ -116,6 +130,8 @@ class Scope:
 
     async def select(self, requests: list[Request]) -> list[Pair | SubscriptionReview]:
         """For each request, what to compare, or else its finished review."""
+        if self.has_edits and not (self.old or self.new or self.copies):
+            return [SubscriptionReview(name=_name(it), status="unchanged") for it in requests]
         sorted_out = await asyncio.gather(*map(self._in_git, requests))
         candidates = [item for item in sorted_out if isinstance(item, _Candidate)]
         found = [item for item in candidates if item.is_found]
@@ -125,7 +141,11 @@ class Scope:
             candidates = [item for item in sorted_out if isinstance(item, _Candidate)]
         if candidates and all(item.missing for item in candidates):
             # A mistyped revision must not pass for a change that affects nothing.
-            raise next(filter(None, (item.missing for item in candidates)))
+            git_first = sorted(candidates, key=lambda item: item.selector is None)
+            error = next(filter(None, (item.missing for item in git_first)))
+            if any(_LOCAL_NAME.search(revision or "") for revision in (self.old, self.new)):
+                raise type(error)(f"{error.detail.partition('; ')[0]}; {_SERVERS_NAMES}")
+            raise error
         return [
             self._decide(item, rule)
             if isinstance(item, _Candidate)
@@ -138,21 +158,19 @@ class Scope:
         try:
             channel, selector = revisions.channel_of(request), revisions.selector_of(request)
         except FetcherError as error:
-            return SubscriptionReview.failed(
-                inputs.full_name(request["subscription"]), error, error
-            )
+            return SubscriptionReview.failed(_name(request), error, error)
         # A missing Channel may be any, so the look-up goes ahead and reports it.
         if channel and revisions.source_type(channel) != "git":
             return None
         if channel and self.copies and not self.copies.covers(request):
             return _skipped(request, "its repository is not the working copy's")
-        if self.copies and (selector.commit or selector.tag):
+        if (self.copies or self.has_edits) and (selector.commit or selector.tag):
             return _skipped(request, "it is pinned to a tag or commit")
-        is_default = not (selector.commit or selector.tag) and selector.branch in ("", "HEAD")
+        needs_default = self.new or _follows_default(selector)
         old, new, default = await asyncio.gather(
             self._lookups.in_git(request, self.old) if self.old else _given(AS_SELECTED),
             self._lookups.in_git(request, self.new) if self.new else _given(None),
-            self._lookups.in_git(request, "") if is_default else _given(None),
+            self._lookups.in_git(request, "") if needs_default else _given(None),
         )
         return _Candidate(request, old, new, selector, default)
 
@@ -168,13 +186,14 @@ class Scope:
         return _Candidate(request, old, new)
 
     def _rule(self, found: list[_Candidate]) -> _Rule:
-        if self.new or self.copies:
-            for rule in (_follows_old, _follows_new):
-                if any(map(rule, found)):
-                    return rule
-            if any(isinstance(item.old, Found) and item.old.is_branch for item in found):
-                message = f"no Subscription follows {self.old}, so they are compared as if they did"
-                self.warnings.append(Notice(code="BranchNotFollowed", message=message))
+        if not (self.new or self.copies):
+            return lambda _: True
+        for rule in (_follows_old, _follows_new):
+            if any(map(rule, found)):
+                return rule
+        if any(isinstance(item.old, Found) and item.old.is_branch for item in found):
+            message = f"no Subscription follows {self.old}, so they are compared as if they did"
+            self.warnings.append(Notice(code="BranchNotFollowed", message=message))
         return _can_move if any(map(_can_move, found)) else lambda _: True
 
     def _decide(self, candidate: _Candidate, rule: _Rule) -> Pair | SubscriptionReview:
@@ -193,7 +212,13 @@ def _follows_old(candidate: _Candidate) -> bool:
 
 
 def _follows_new(candidate: _Candidate) -> bool:
-    return candidate.follows(candidate.new)
+    old, new = candidate.old, candidate.new
+    is_from_branch = not isinstance(old, Found) or old.is_branch
+    return candidate.follows(new) and (is_from_branch or candidate.is_default(new))
+
+
+def _follows_default(selector: Selector) -> bool:
+    return not (selector.commit or selector.tag) and selector.branch in ("", "HEAD")
 
 
 def _can_move(candidate: _Candidate) -> bool:
@@ -202,7 +227,11 @@ def _can_move(candidate: _Candidate) -> bool:
 
 
 def _skipped(request: Request, reason: str) -> SubscriptionReview:
-    return SubscriptionReview.skipped(inputs.full_name(request["subscription"]), reason)
+    return SubscriptionReview.skipped(_name(request), reason)
+
+
+def _name(request: Request) -> str:
+    return inputs.full_name(request["subscription"])
 
 
 async def _given(value: Value) -> Value:

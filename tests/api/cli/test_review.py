@@ -8,83 +8,21 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
+from tests.api.cli.monorepo import Monorepo, causes, overlay, statuses
 from tests.servers.bucket import BucketServer
 from tests.servers.charts import ChartServer
 from tests.servers.git import GitServer, Link, Submodule, git
 from tests.support import programs
 from tests.support.objects import as_yaml, basic, chart, cm, secret, under
-from tests.support.service import COMMAND, environment, run_command
+from tests.support.service import COMMAND, environment
 
 ROLLME = cm("roll") + "  rollme: {{ randAlpha 12 }}\n"
 DO_NOT_DELETE = "apps.open-cluster-management.io/do-not-delete"
 
 
-def overlay(name, *resources):
-    return {f"{name}/kustomization.yaml": f"namePrefix: {name}-\nresources: {list(resources)}\n"}
-
-
-FILES = {
-    "base/kustomization.yaml": "resources: [cm.yaml]\n",
-    "base/cm.yaml": cm("base"),
-    "extra/kustomization.yaml": "resources: [cm.yaml]\n",
-    "extra/cm.yaml": cm("extra"),
-    **overlay("east", "../base"),
-    **overlay("west", "../base"),
-    **under("web", chart()),
-    "plain/a.yaml": cm("a"),
-    "plain/b.yaml": cm("b"),
-    "plain/README.md": "Notes",
-    "old/a.yaml": cm("old"),
-}
-ALIAS = {"packageOverrides": [{"packageName": "web", "packageAlias": "web"}]}
-
-
-class Monorepo:
-    def __init__(self, server, folder):
-        self.server, self.home = server, folder
-        self.repo = server.repository(FILES)
-        self.folder = folder / "subscriptions"
-        self.folder.mkdir()
-        for name in ("east", "west", "plain", "old"):
-            self.subscribe(name)
-        self.subscribe("web", at={"git-branch": "main"}, spec=ALIAS)
-
-    def subscribe(self, name, at=None, **options):
-        self.add(name, self.repo.request(at={"git-path": name} | (at or {}), **options))
-
-    def add(self, name, body, channel=None):
-        body["subscription"]["metadata"]["name"] = name
-        if channel:
-            body["channels"][0]["metadata"]["name"] = channel
-            body["subscription"]["spec"]["channel"] = f"channels/{channel}"
-        (self.folder / f"{len(list(self.folder.iterdir()))}.yaml").write_text(as_yaml(body))
-
-    def change(self, files):
-        self.repo.commit(files, "feature")
-
-    def diff(self, *arguments, old="main"):
-        arguments = (
-            arguments if {"--local", "--to"} & {*arguments} else ("--to=feature", *arguments)
-        )
-        return run_command(self.home, "diff", "-f", self.folder, "--from", old, *arguments)
-
-    def review(self, *arguments, **options):
-        done = self.diff("-o", "json", *arguments, **options)
-        found = json.loads(done.stdout)["subscriptions"]
-        return done.returncode, {item["name"].removeprefix("team/"): item for item in found}
-
-
 @pytest.fixture
 def mono(start, tmp_path):
     return Monorepo(start(GitServer), tmp_path)
-
-
-def statuses(review):
-    return {name: item["status"] for name, item in review.items() if item["status"] != "unchanged"}
-
-
-def causes(item):
-    return {file["path"]: file["change"] for file in item["files"]}
 
 
 def test_only_the_apps_that_read_a_changed_file_are_rendered(mono, start_service):
@@ -133,7 +71,10 @@ def test_a_folder_that_is_added_or_removed_gives_its_objects(mono):
     mono.subscribe("new")
     mono.change({"new/a.yaml": cm("new"), "old/a.yaml": None, "plain/a.yaml": cm("a", "2")})
     done = mono.diff()
-    assert (done.returncode, done.stderr) == (1, "")
+    assert (done.returncode, done.stderr.split(": ")[:3]) == (
+        1,
+        ["warning", "team/old", "PathGone"],
+    )
     assert [line for line in done.stdout.splitlines() if line.startswith(("#", "---", "+++"))] == [
         "# team/new: its path is new, 1 object added",
         "#   added: new/a.yaml",
@@ -166,6 +107,37 @@ def test_an_object_that_moves_or_is_kept_is_no_deletion(mono):
         {"name": "ConfigMap/team/b", "outcome": "moved", "movesTo": "team/old"},
         {"name": "ConfigMap/team/kept", "outcome": "kept", "movesTo": None},
     ]
+
+
+def test_placements_of_one_name_in_two_namespaces_are_not_the_same(mono):
+    placement = {"placementRef": {"kind": "Placement", "name": "clusters"}}
+    for name, namespace in {"from": "prod", "near": "prod", "far": "dev"}.items():
+        body = mono.repo.request(at={"git-path": name}, spec={"placement": placement})
+        body["subscription"]["metadata"]["namespace"] = namespace
+        mono.add(name, body)
+    x, y = (cm(name, namespace="shared") for name in "ab")
+    mono.repo.commit({"from/x.yaml": x, "from/y.yaml": y, "from/z.yaml": cm("z")})
+    mono.change({"from/x.yaml": None, "from/y.yaml": None, "near/x.yaml": x, "far/y.yaml": y})
+    removals = mono.review("--cluster-admin")[1]["prod/from"]["removals"]
+    assert [removal["movesTo"] for removal in removals] == ["prod/near", None]
+
+
+def test_neither_a_pin_nor_a_preview_hides_a_change(mono):
+    base = mono.repo.head()
+    mono.change({"plain/a.yaml": None})
+    mono.repo.set_ref("refs/tags/v2", mono.repo.head("feature"))
+    mono.subscribe("preview", at={"git-path": "plain", "git-branch": "feature"})
+    mono.subscribe("pinned", at={"git-path": "plain", "git-tag": "v2"})
+    changed = {"plain": "changed", "preview": "changed", "pinned": "skipped"}
+    assert statuses(mono.review(old=base)[1]) == changed
+    # With no `--to`, each is compared with what it selects.
+    assert statuses(mono.review("--to=", old=base)[1]) == dict.fromkeys(
+        ["pinned", "preview"], "changed"
+    )
+    # A push to the default branch concerns only those that follow it.
+    mono.repo.commit({"plain/b.yaml": None})
+    found = statuses(mono.review("--to=main", old=base)[1])
+    assert found == {"plain": "changed", "preview": "skipped", "pinned": "skipped"}
 
 
 def test_only_those_that_follow_the_changed_branch_are_compared(mono, start):
@@ -221,6 +193,10 @@ def test_a_mistyped_revision_is_one_error(mono, start, revisions):
     assert re.search("RevisionNotFound: .* has no branch '(mian|featur)'", line)
 
 
+def test_a_name_that_only_a_clone_has_is_explained(mono):
+    assert "read from the server" in mono.diff("--to=main", old="origin/main").stderr
+
+
 def test_an_app_that_fails_is_named_and_the_others_are_shown(mono):
     mono.repo.commit({"old/a.yaml": cm("old") + "["})
     mono.subscribe("nowhere")
@@ -263,6 +239,29 @@ def test_no_change_prints_nothing_but_warns_of_what_a_diff_cannot_show(mono):
     wanted = {("far", "RemoteBaseNotCompared"), ("roll", "DigestMoves")}
     assert found >= wanted | {("roll", "ReleaseNameDiffers")}
     assert "# Subscriptions: 0 changed, 7 unchanged" in done.stderr
+    assert "RemoteBaseNotCompared" in mono.diff(old=mono.repo.head()).stderr
+
+
+def test_generated_values_hide_no_change(mono):
+    off = (
+        "dependencies: [{name: sub, version: 1.0.0, repository: 'file://../sub', condition: 'on'}]"
+    )
+    unused = chart("unused", template=ROLLME, values="'on': false")
+    unused["Chart.yaml"] += f"\n{off}\n"
+    mono.repo.commit(
+        under("unused", unused)
+        | under("sub", chart("sub"))
+        | under("fixed", chart("fixed", template=ROLLME))
+    )
+    mono.subscribe("unused")
+    mono.subscribe("fixed")
+    mono.change(
+        {"sub/values.yaml": "v: 2", "fixed/templates/main.yaml": cm("roll") + "  rollme: x"}
+    )
+    _, review = mono.review()
+    assert "DigestMoves" in [warning["code"] for warning in review["unused"]["warnings"]]
+    changes = [line for line in review["fixed"]["objects"][0]["diff"][2:] if line[0] in "+-"]
+    assert changes == ["-  rollme: (volatile)", "+  rollme: x"]
 
 
 @pytest.mark.parametrize("format", ["text", "markdown", "json"])
@@ -279,11 +278,12 @@ def test_secrets_stay_masked(mono, format):
         spec={"packageOverrides": [{"packageName": "vault", "packageOverrides": [entry]}]},
         references=[secret("v", {"values.yaml": "v: hidden"})],
     )
+    mono.change({"east/kustomization.yaml": "secretGenerator: [{name: s, literals: [hidden]}]"})
     mono.change(
         {"plain/s.yaml": stored % ("s", 2), "old/s.yaml": None, "vault/values.yaml": "'n': 2"}
     )
     done = mono.diff("-o", format)
-    assert (done.returncode, "*** (after)" in done.stdout) == (1, True)
+    assert (done.returncode, "*** (after)" in done.stdout) == (2, True)
     assert "hidden" not in done.stdout + done.stderr
     assert re.search('with 2 deletions|"deletions": 2', done.stdout)
 
@@ -311,10 +311,19 @@ def test_markdown_keeps_users_text_as_text(mono):
     assert re.search("Failures.*Deletions.*Summary.*with 2 deletions", shown, re.S)
 
 
+def test_a_files_name_steers_no_terminal_and_begins_no_line(mono):
+    mono.change({"plain/\x9b\u202e.yaml": cm("c"), "old/a\n::error::b.yaml": cm("c") + "["})
+    done = mono.diff("-o", "json")
+    assert done.stdout.isascii()
+    assert json.dumps("plain/\x9b\u202e.yaml") in done.stdout
+    assert [line.split(": ")[:2] for line in done.stderr.splitlines()] == [["error", "team/old"]]
+
+
 def test_markdown_fits_a_comment_and_keeps_the_summary(mono):
     many = {f"plain/{n}.yaml": cm(f"n{n}", "é" * 200) for n in range(400)}
     mono.repo.commit(many)
-    mono.change(dict.fromkeys(many) | {"old/a.yaml": cm("old", "2")})
+    mono.change(dict.fromkeys(many) | {"old/0.yaml": cm("long", "x" * 70_000)})
+    mono.change({"old/a.yaml": cm("old", "2")})
     shown = mono.diff("-o", "markdown").stdout
     assert len(shown.encode()) < 65_536
     assert '+  v: "2"' in shown
@@ -355,8 +364,8 @@ def test_the_docs_ci_job(start, tmp_path):
         body = repo.request(name=name, at={"git-path": name}, credentials={}) | {"references": []}
         return {f"subscriptions/{name}.yaml": as_yaml(body), f"{name}/a.yaml": cm(name)}
 
-    repo.commit(app("same") | app("old"))
-    repo.commit(dict.fromkeys(app("old")) | app("new"), "feature")
+    repo.commit(app("same") | app("old") | app("left"))
+    repo.commit(dict.fromkeys([*app("old"), "subscriptions/left.yaml"]) | app("new"), "feature")
     git(tmp_path, "clone", "-q", "-b", "feature", repo.path, copy := tmp_path / "copy")
     git(copy, "remote", "set-url", "origin", repo.url)
     [job] = re.findall("```yaml\n(.*?)```", (programs.ROOT / "docs/review.md").read_text(), re.S)
@@ -371,6 +380,7 @@ def test_the_docs_ci_job(start, tmp_path):
 
     status, comment = run("token")
     assert (status, "`team/old` deletes `ConfigMap/team/old`" in comment) == (0, True)
-    assert "`team/new`: its path is new" in comment
+    assert "`team/left` deletes `ConfigMap/team/left`" in comment
+    assert "`team/new`: it is new, 1 object added" in comment
     status, comment = run("wrong")
     assert (status, "SourceAuthFailed" in comment) == (1, True)
