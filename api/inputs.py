@@ -9,7 +9,7 @@ from typing import Any
 
 from fetcher.discover.units import MANIFEST_ENDINGS
 from fetcher.errors import InvalidManifest, InvalidRequest
-from fetcher.formats.objects import OCM_GROUP, group_of
+from fetcher.formats.objects import OCM_GROUP, group_of, json_digest
 from fetcher.formats.paths import join
 from fetcher.models import Manifest, Notice
 from fetcher.plan import ocm
@@ -158,10 +158,10 @@ class _Index:
         return last.manifest
 
 
-def _content(document: Document) -> Manifest:
-    """The object with its namespace spelled out, since leaving it out means `default`."""
-    metadata = document.manifest["metadata"]
-    return document.manifest | {"metadata": metadata | {"namespace": full_name(document.manifest)}}
+def _content(document: Document) -> str:
+    """A digest with the namespace spelled out, since leaving it out means `default`."""
+    metadata = document.manifest["metadata"] | {"namespace": full_name(document.manifest)}
+    return json_digest(document.manifest | {"metadata": metadata})
 
 
 def _meant_type(kind: str, group: str) -> str | None:

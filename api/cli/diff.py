@@ -13,7 +13,7 @@ from api.cli import options, output
 from api.cli.local import WorkingCopies
 from api.cli.review import Proposal, markdown, review, text
 from api.cli.review.model import Review
-from fetcher.errors import InvalidRequest
+from fetcher.errors import FetcherError, InvalidRequest
 from fetcher.settings import Settings
 
 
@@ -47,21 +47,28 @@ def diff(
     api_versions_complete: options.ApiVersionsComplete = False,
 ) -> None:
     """Show what a change does to Subscriptions. Exits 0 for nothing, 1 for changes, 2 on error."""
-    from api.cli.runner import CommandRunner
-
     if new and local:
         raise InvalidRequest("--to and --local both say what to compare with; give one of them")
     if old is None and not earlier_files:
         raise InvalidRequest("say what to compare with, by --from REVISION or --from-file FILE")
+    if earlier_files and not old and (new or local):
+        raise InvalidRequest("--to and --local need --from, the branch that they change")
+    from api.cli.runner import CommandRunner
+
     settings = Settings()
-    given, earlier = inputs.read_change(files, earlier_files or [], settings)
-    output.report_warnings(given.warnings)
     known = options.cluster_field(cluster, kube_version, api_versions, api_versions_complete)
     flags = {"clusterAdmin": cluster_admin, "allowEmpty": True, "cluster": known}
-    requests, before = ([body | flags for body in side.bodies] for side in (given, earlier))
-    copies = WorkingCopies.from_options(local, server, requests + before)
-    proposal = Proposal(requests, before if earlier_files else None, old or "", new, copies)
-    found = CommandRunner(settings, server, copies=copies).run(partial(review, proposal))
+    try:
+        given, earlier = inputs.read_change(files, earlier_files or [], settings)
+        output.report_warnings(given.warnings)
+        requests, before = ([body | flags for body in side.bodies] for side in (given, earlier))
+        copies = WorkingCopies.from_options(local, server, requests + before)
+        proposal = Proposal(requests, before if earlier_files else None, old or "", new, copies)
+        found = CommandRunner(settings, server, copies=copies).run(partial(review, proposal))
+    except FetcherError as error:
+        if format is DiffFormat.MARKDOWN:  # A CI job has a comment to post in every case.
+            output.write(markdown.render_error(error))
+        raise
     _report(found)
     if format is DiffFormat.JSON:
         output.write_json(found.model_dump(mode="json"))

@@ -16,8 +16,6 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import orjson
-
 from api.cli import revisions
 from api.cli.local import WorkingCopies
 from api.cli.review import edits, files, subscription
@@ -26,6 +24,7 @@ from api.cli.review.files import Snapshot
 from api.cli.review.model import Review, SubscriptionReview, summarise
 from api.cli.review.scope import Pair, Scope
 from api.cli.revisions import Request
+from fetcher.formats.objects import json_digest
 from fetcher.models import ResolveResponse
 
 if TYPE_CHECKING:
@@ -54,7 +53,8 @@ async def review(proposal: Proposal, attempt: "Attempt") -> Review:
     has_edits = proposal.earlier is not None
     present = edits.by_name(proposal.requests)
     earlier = present if proposal.earlier is None else edits.by_name(proposal.earlier)
-    replaced = {name: request for name, request in earlier.items() if request != present.get(name)}
+    edited = edits.edited_names(earlier, present)
+    replaced = {name: request for name, request in earlier.items() if name in edited}
     scope = Scope(attempt, proposal.old, proposal.new, proposal.copies, has_edits)
     requests = [*present.values(), *replaced.values()]
     selected = list(zip(requests, await scope.select(requests), strict=True))
@@ -62,9 +62,7 @@ async def review(proposal: Proposal, attempt: "Attempt") -> Review:
     old = dict(zip(replaced, selected[len(present) :], strict=True))
     reviews = await _review_all(
         [
-            new[name][1]
-            if earlier.get(name) == present.get(name)
-            else edits.edit_of(name, old.get(name), new.get(name))
+            edits.edit_of(name, old.get(name), new.get(name)) if name in edited else new[name][1]
             for name in sorted(present | earlier)
         ],
         attempt,
@@ -139,6 +137,6 @@ def _mark_moves(
 def _clusters(request: Request) -> Hashable:
     """Equal for Subscriptions that are placed alike. A Placement is that of their own namespace."""
     placement = edits.spec_field(request, "placement") or {}
-    is_chosen = placement.get("placementRef") or placement.get("clusterSelector") is not None
+    is_chosen = isinstance(placement, dict) and placement.keys() - {"local", "clusters"}
     namespace = revisions.subscription_of(request).metadata.namespace if is_chosen else ""
-    return namespace, orjson.dumps(placement, option=orjson.OPT_SORT_KEYS)
+    return namespace, json_digest(placement)

@@ -19,7 +19,7 @@ def changes(before: Result, after: Result) -> list[ObjectChange]:
     found = []
     for name in sorted(old | new):
         was, now = old.get(name), new.get(name)
-        if was != now and (lines := _unified(name, was, now)):
+        if _text(was) != _text(now) and (lines := _unified(name, was, now)):
             change: Change = "changed" if was and now else "added" if now else "removed"
             found.append(ObjectChange(name=name, change=change, diff=lines))
     return found
@@ -34,6 +34,11 @@ def removals(before: Result, after: Result) -> list[Removal]:
         if not isinstance(item, Hook)
         and (name not in names if _has_random_name(item) else item.id not in ids)
     ]
+
+
+def _text(item: Resource | None) -> str:
+    """Objects are compared as text, since to Python 1 equals true."""
+    return item.model_dump_json() if item else ""
 
 
 def _unified(name: str, old: Resource | None, new: Resource | None) -> list[str]:
@@ -68,17 +73,10 @@ def _by_name(result: Result) -> dict[str, Resource]:
 def _comparable(old: Resource | None, new: Resource | None) -> list[Manifest]:
     items = [item for item in (old, new) if item]
     manifests = [copy.deepcopy(item.manifest) if item else {} for item in (old, new)]
-    volatile = [{field.path for field in item.volatile} if item else None for item in (old, new)]
-    # A field that is generated on only one side has changed, and so must be seen.
-    everywhere = set.intersection(*(paths for paths in volatile if paths is not None))
-    for manifest, paths in zip(manifests, volatile, strict=True):
-        for pointer in paths or ():
-            if place := locate(manifest, pointer):
-                container, key = place
-                if pointer in everywhere and isinstance(container, dict):
-                    del container[key]
-                else:
-                    container[key] = "(volatile)"
+    for manifest, item in zip(manifests, (old, new), strict=True):
+        for field in item.volatile if item else ():
+            if place := locate(manifest, field.path):
+                place[0][place[1]] = "(volatile)"
     for pointer in _secret_fields(items):
         places = [locate(manifest, pointer) for manifest in manifests]
         values = [place[0][place[1]] if place else _ABSENT for place in places]

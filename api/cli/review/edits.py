@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from api import inputs
-from api.cli.review.model import Change, SubscriptionReview
+from api.cli import revisions
+from api.cli.review.model import Change, Side, SubscriptionReview
 from api.cli.review.scope import Pair
 from api.cli.revisions import Request
 from controller.objects import DELETE_RESOURCES
+from fetcher.backend import Selector
+from fetcher.formats.objects import json_digest
 from fetcher.models import Notice
 
 Selected = tuple[Request, Pair | SubscriptionReview]
@@ -56,9 +59,21 @@ def by_name(requests: list[Request]) -> dict[str, Request]:
     return {inputs.full_name(request["subscription"]): request for request in requests}
 
 
+def edited_names(earlier: dict[str, Request], present: dict[str, Request]) -> set[str]:
+    """Digests are compared, since to Python 0 equals false."""
+    return {
+        name
+        for name in earlier | present
+        if earlier.get(name) is not present.get(name)
+        and json_digest(earlier.get(name)) != json_digest(present.get(name))
+    }
+
+
 def edit_of(name: str, old: Selected | None, new: Selected | None) -> Edit | SubscriptionReview:
     """Put each side at its revision. One that the revisions do not reach stays as it selects."""
-    before, after = _at_revision(old, is_old=True), _at_revision(new, is_old=False)
+    # To compare both sides "as if" they followed `--from` would erase an edit of the branch.
+    as_if = not (old and new) or _branch_of(old) == _branch_of(new)
+    before, after = _at_revision(old, "from", as_if), _at_revision(new, "to", as_if)
     if isinstance(before, SubscriptionReview) and isinstance(after, SubscriptionReview):
         return after
     if isinstance(before, SubscriptionReview):
@@ -74,10 +89,18 @@ def spec_field(request: Request, key: str) -> Any:
     return spec.get(key) or None if isinstance(spec, dict) else None
 
 
-def _at_revision(selected: Selected | None, is_old: bool) -> Request | SubscriptionReview | None:
+def _branch_of(selected: Selected) -> Selector | None:
+    request, decision = selected
+    return revisions.selector_of(request) if isinstance(decision, Pair) else None
+
+
+def _at_revision(
+    selected: Selected | None, side: Side, as_if: bool
+) -> Request | SubscriptionReview | None:
     if selected is None:
         return None
     request, decision = selected
     if isinstance(decision, Pair):
-        return decision.before if is_old else decision.after
+        moved = decision.before if side == "from" else decision.after
+        return moved if decision.is_followed or as_if else request
     return decision if decision.error else request

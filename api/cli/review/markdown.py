@@ -10,7 +10,7 @@ needs a decision comes first: failures, then deletions. The summary is always th
 import re
 from collections.abc import Iterator
 
-from api.cli.output import one_line
+from api.cli.output import Fault, in_flags, one_line
 from api.cli.review import phrases
 from api.cli.review.model import Review, SubscriptionReview
 
@@ -44,11 +44,18 @@ def render(review: Review) -> str:
     return "\n\n".join([*head, *bodies, *tail]) + "\n"
 
 
+def render_error(error: Fault) -> str:
+    return f"### The change could not be reviewed\n\n{_detail(error)}\n"
+
+
+def _detail(error: Fault) -> str:
+    return _fenced(f"{error.code}: {in_flags(error.detail)}".split("\n"), "text", _DETAIL_BYTES)
+
+
 def _failures(review: Review) -> Iterator[str]:
     for item in review.subscriptions:
         if error := item.error:
-            detail = _fenced(f"{error.code}: {error.detail}".split("\n"), "text", _DETAIL_BYTES)
-            yield f"{phrases.failure(review, item, error, _code)}:\n\n{detail}\n"
+            yield f"{phrases.failure(review, item, error, _code)}:\n\n{_detail(error)}\n"
 
 
 def _warnings(review: Review) -> Iterator[str]:

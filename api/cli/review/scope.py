@@ -48,6 +48,8 @@ class Pair:
     before: Request
     after: Request
     old_ref: str
+    is_followed: bool
+    """Whether it follows one of the two revisions as its branch."""
     git_revision: Hashable | None
     """Equal for pairs whose `after` is one revision of one Channel. None if that is not Git."""
 
@@ -130,7 +132,7 @@ class Scope:
 
     async def select(self, requests: list[Request]) -> list[Pair | SubscriptionReview]:
         """For each request, what to compare, or else its finished review."""
-        if self.has_edits and not (self.old or self.new or self.copies):
+        if self.has_edits and not self.old:
             return [SubscriptionReview(name=_name(it), status="unchanged") for it in requests]
         sorted_out = await asyncio.gather(*map(self._in_git, requests))
         candidates = [item for item in sorted_out if isinstance(item, _Candidate)]
@@ -164,7 +166,7 @@ class Scope:
             return None
         if channel and self.copies and not self.copies.covers(request):
             return _skipped(request, "its repository is not the working copy's")
-        if (self.copies or self.has_edits) and (selector.commit or selector.tag):
+        if self.copies and (selector.commit or selector.tag):
             return _skipped(request, "it is pinned to a tag or commit")
         needs_default = self.new or _follows_default(selector)
         old, new, default = await asyncio.gather(
@@ -198,13 +200,14 @@ class Scope:
 
     def _decide(self, candidate: _Candidate, rule: _Rule) -> Pair | SubscriptionReview:
         request, old, new = candidate.request, candidate.old, candidate.new
-        if candidate.missing or not rule(candidate):
+        if candidate.missing or not rule(candidate) or (self.has_edits and candidate.is_pinned):
             return _skipped(request, candidate.why_skipped())
         if isinstance(old, FetcherError) or isinstance(new, FetcherError):
             return SubscriptionReview.failed(candidate.name, old, new)
         after = new.select(request) if new else self.copies.stand_in(request)
         git_revision = candidate.selector and revisions.source_and_selector(after)
-        return Pair(candidate.name, old.select(request), after, old.ref, git_revision)
+        is_followed = candidate.follows(old) or candidate.follows(new)
+        return Pair(candidate.name, old.select(request), after, old.ref, is_followed, git_revision)
 
 
 def _follows_old(candidate: _Candidate) -> bool:

@@ -62,7 +62,9 @@ async def of_edit(edit: Edit, attempt: "Attempt") -> SubscriptionReview:
         found.from_revision = old.source.revision if old else None
         found.to_revision = new.source.revision if new else None
     found.edit = edit.change
-    found.warn(*edit.warnings())
+    if unseen := edit.warnings():
+        found.warn(*unseen)
+        found.status = "changed" if found.status == "unchanged" else found.status
     if edit.leaves_objects:
         for removal in found.removals:
             removal.outcome = "kept"

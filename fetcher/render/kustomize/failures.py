@@ -24,6 +24,9 @@ _QUOTATIONS = re.compile(
             r"(?<=unknown anchor )'.*'",
             r"(?<=cannot decode !!str )`.*`",
             r"(?<=invalid map key: ).*",
+            r"map\[string\]interface \{\}\{.*\}(?=: json)",
+            r"(?<=can't be set at the same time).*",
+            r"(?<=illegally repeats the key ).*",
             r"(?<=out of bounds for value ).*",
         ]
     ),

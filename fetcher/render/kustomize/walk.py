@@ -140,6 +140,8 @@ class Walk:
             path = parent.reader.real_path(parent.locate(reference))
             return replace(parent, path=path, shown=_shown(parent, path))
         if remote is None:
+            if "\n" in reference.strip():  # It is not quoted, since it may be a Secret.
+                raise parent.error("an entry has several lines, but must be a path or a URL")
             if "://" in reference:
                 raise parent.error(
                     f"{shown_reference(reference)!r} is not an http, https or ssh Git URL"

@@ -42,6 +42,7 @@ def values(answer):
     return {manifest["metadata"]["name"]: manifest["data"]["v"] for manifest in manifests}
 
 
+@pytest.mark.slow
 def test_a_working_copy_gives_the_servers_digests_until_it_changes(start, service, tmp_path):
     server = start(LfsServer)
     library = server.repository({"a.yaml": cm("library")}, "library")

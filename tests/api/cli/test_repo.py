@@ -43,6 +43,7 @@ def resolve(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_the_lines_in_the_docs_run(tmp_path):
     def objects(line):
         command = [COMMAND, *shlex.split(line)]
@@ -114,6 +115,7 @@ def test_a_chart_comes_from_a_helm_repository_or_a_folder(start, resolve, tmp_pa
     }
 
 
+@pytest.mark.slow
 def test_a_chart_comes_from_a_registry_with_a_private_authority(start, tmp_path):
     registry = start(RegistryServer, tls=True)
     registry.publish(chart("web", "1.2.0", cm("web", "{{ .Chart.Version }}")))

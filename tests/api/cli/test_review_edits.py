@@ -11,6 +11,8 @@ from tests.servers.git import GitServer
 from tests.support.objects import as_yaml, chart, cm
 from tests.support.service import run_command
 
+pytestmark = pytest.mark.slow
+
 KEEP = {"subscription-delete-resources": "false"}
 
 
@@ -56,7 +58,7 @@ def test_each_side_has_its_own_subscriptions(mono):
             "plain": ("changed", "changed"),
             "renamed": ("added", "added"),
             "web": (None, "unchanged"),
-            "west": ("changed", "unchanged"),
+            "west": ("changed", "changed"),
         },
     )
     wanted = {"b": "deleted", "old": "deleted", "kept": "kept", "named": "team/renamed"}
@@ -101,6 +103,33 @@ def test_a_pin_or_a_charts_version_that_is_edited_is_compared_as_it_selects(mono
     assert statuses(review) == {"team/chart": "changed", "team/tagged": "changed"}
 
 
+def test_an_edit_of_the_branch_is_shown_though_none_follows_from(mono):
+    mono.repo.set_ref("refs/heads/staging", mono.repo.head())
+    mono.repo.commit({"plain/b.yaml": None}, "prod")
+    for path in list(mono.folder.iterdir()):
+        path.unlink()
+    mono.subscribe("plain", at={"git-branch": "staging"})
+    earlier = edit(mono, ["plain"])
+    mono.subscribe("plain", at={"git-branch": "prod"})
+    mono.subscribe("odd", at={"git-path": "old", "git-branch": "prod"}, spec={"placement": ["x"]})
+    assert removals(mono.review(*earlier, "--to=main")[1]) == {"b": "deleted"}
+    assert "need --from" in mono.diff(*earlier, "--to=main", old="").stderr
+
+
+def test_false_is_not_zero(mono):
+    def subscribe(value):
+        values = [{"path": "spec", "value": {"v": value}}]
+        overrides = [{"packageName": "web", "packageOverrides": values}]
+        mono.subscribe("web", spec={"packageOverrides": overrides})
+
+    subscribe(0)
+    earlier = edit(mono, ["web"])
+    subscribe(False)
+    mono.repo.commit({"old/a.yaml": cm("old") + "immutable: 1"})
+    mono.change({"old/a.yaml": cm("old") + "immutable: true"})
+    assert statuses(mono.review(*earlier)[1]) == {"web": "changed", "old": "changed"}
+
+
 def test_an_edit_that_breaks_or_mends_a_subscription_fails_on_that_side(mono):
     mono.subscribe("mended", spec={"channel": "channels/none"})
     earlier = edit(mono, ["plain", "old", "mended"])
@@ -122,5 +151,6 @@ def test_one_side_may_have_no_subscription(git, tmp_path):
 
     assert "it is deleted, 1 object removed" in diff("-f", empty, "--from-file", "-")[1]
     assert "it is new, 1 object added" in diff("-f", "-", "--from-file", empty)[1]
-    assert diff("-f", empty, "--from-file", empty)[0] == 2
+    status, shown = diff("-f", empty, "--from-file", empty, "-o", "markdown")
+    assert (status, shown.startswith("### The change could not be reviewed")) == (2, True)
     assert "by --from REVISION or --from-file" in diff("-f", "-")[1]

@@ -123,6 +123,7 @@ def test_callers_that_do_not_read_share_one_answer(patient, git, coding):
     assert complaints(patient) == []
 
 
+@pytest.mark.slow
 def test_slow_callers_are_timed_out_but_not_idle_or_held_ones(strict, git, repo):
     large = large_request(git, 3)
     strict.resolve(large)

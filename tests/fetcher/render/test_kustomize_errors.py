@@ -18,6 +18,9 @@ CASES = {
         USES + "patchesJson6902: [{target: {name: s}, patch: '{value: hidden}'}]",
         SECRET,
     ),
+    "both": (f"{USES}patches: [{{path: s.yaml, patch: {INLINE}}}]", SECRET),
+    "number as a key": (USES, SECRET + "  1234: x\n"),
+    "lines of a key": ("secretGenerator: [{name: s, envs: [s.yaml]}]", "hidden\nhidden\n"),
     "anchor": (USES, SECRET + "  b: *hidden\n"),
     "tag": (USES, SECRET + "  b: !!int hidden\n"),
     "template": (USES, SECRET + "  b: {{hidden}}\n"),
@@ -34,6 +37,11 @@ def test_an_error_quotes_no_secret(service, git, case):
     assert "***" in detail
     assert "hidden" not in detail
     assert "104 105" not in detail
+
+
+def test_an_object_in_place_of_a_path_is_not_quoted(service, git):
+    repo = git.repository({"kustomization.yaml": f"resources: [{INLINE}]"})
+    assert service.refusal(repo.request(), "RenderFailed").endswith("must be a path or a URL")
 
 
 def test_other_text_is_quoted_and_the_owner_may_see_all(service, git, tmp_path):
