@@ -168,9 +168,10 @@ class Scope:
             return _skipped(request, "its repository is not the working copy's")
         if self.copies and (selector.commit or selector.tag):
             return _skipped(request, "it is pinned to a tag or commit")
+        # The first revision is fetched alone, so that the others bring only what differs from it.
+        old = await self._lookups.in_git(request, self.old) if self.old else AS_SELECTED
         needs_default = self.new or _follows_default(selector)
-        old, new, default = await asyncio.gather(
-            self._lookups.in_git(request, self.old) if self.old else _given(AS_SELECTED),
+        new, default = await asyncio.gather(
             self._lookups.in_git(request, self.new) if self.new else _given(None),
             self._lookups.in_git(request, "") if needs_default else _given(None),
         )
