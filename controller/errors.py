@@ -195,9 +195,21 @@ class LabelMissing(ReconcileError):
 
 
 class NameTaken(ReconcileError):
-    """A work, or the copy for the hub's own cluster, would replace an object of that name."""
+    """A work, a copy or a cluster's Secret would replace an object of that name."""
 
     reason = "NameTaken"
+
+
+class ClusterNotFound(ReconcileError):
+    """An Application names a cluster that has no ManagedCluster."""
+
+    reason = "ClusterNotFound"
+
+
+class NotRegistered(ReconcileError):
+    """A GitOpsCluster is not allowed, or one of its clusters has no usable address or login."""
+
+    reason = "NotRegistered"
 
 
 class NotFromHub(ReconcileError):

@@ -56,6 +56,18 @@ def is_later(version: str, other: str) -> bool:
     return (len(version), version) > (len(other), other)
 
 
+def merge_patch(stored: Manifest, wanted: Manifest) -> Manifest:
+    """The JSON merge patch that gives `stored` the wanted values. None is for a key to remove."""
+    patch: Manifest = {}
+    for key, value in wanted.items():
+        found = stored.get(key)
+        if isinstance(value, dict) and isinstance(found, dict):
+            patch |= {key: inner} if (inner := merge_patch(found, value)) else {}
+        elif value != found:
+            patch[key] = value
+    return patch
+
+
 def parse_key(text: str, default_namespace: str = "") -> Key:
     """Parse `namespace/name`, or a bare name in the default namespace."""
     namespace, _, name = text.strip().rpartition("/")

@@ -46,6 +46,14 @@ AdminNamespaces = Annotated[
     list[str] | None,
     Option(callback=_names, help="A namespace whose Subscriptions get clusterAdmin. Repeatable."),
 ]
+ArgoCdNamespaces = Annotated[
+    list[str] | None,
+    Option(
+        callback=_names,
+        help="A namespace of Argo CD: send its Applications to their clusters, and register "
+        "clusters in it. Repeatable.",
+    ),
+]
 CrossNamespaceChannels = Annotated[
     bool, Option(help="Let a Subscription name a Channel in another namespace.")
 ]

@@ -17,6 +17,7 @@ def hub(
     context: KubeContext = None,
     admin_namespace: controllers.AdminNamespaces = None,
     cross_namespace_channels: controllers.CrossNamespaceChannels = True,
+    argocd_namespace: controllers.ArgoCdNamespaces = None,
     cluster_sets: Annotated[
         bool, Option(help="Keep a tenant to the cluster sets that are bound to its namespace.")
     ] = True,
@@ -65,5 +66,6 @@ def hub(
         state_namespace=state_namespace,
         poll_seconds=poll_seconds,
         grace_seconds=grace_seconds,
+        argocd_namespaces=frozenset(argocd_namespace or ()),
     )
     uvloop.run(manager.run(runtime, partial(Hub, options)))

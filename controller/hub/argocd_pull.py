@@ -1,6 +1,6 @@
 """Argo CD's pull model: the hub sends an Application to the Argo CD of a managed cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from controller.hub.manifestwork import MAX_BYTES, identifier, wrap
@@ -10,18 +10,21 @@ from fetcher.formats.objects import OCM_GROUP, group_of, is_true
 from fetcher.models import Manifest, Notice
 
 PULL_LABEL = f"{OCM_GROUP}/pull-to-ocm-managed-cluster"
-_CLUSTER = f"{OCM_GROUP}/ocm-managed-cluster"
-_APP_NAMESPACE = f"{OCM_GROUP}/ocm-managed-cluster-app-namespace"
+HUB_NAMESPACE = f"{OCM_GROUP}/hub-application-namespace"
+HUB_NAME = f"{OCM_GROUP}/hub-application-name"
+SKIP_RECONCILE = "argocd.argoproj.io/skip-reconcile"
+CLUSTER = f"{OCM_GROUP}/ocm-managed-cluster"
+APP_NAMESPACE = f"{OCM_GROUP}/ocm-managed-cluster-app-namespace"
 _DESTINATION = {field: f"{OCM_GROUP}/destination-{field}" for field in ("name", "server")}
 _HUB_ONLY = {
-    _CLUSTER,
-    _APP_NAMESPACE,
+    CLUSTER,
+    APP_NAMESPACE,
     *_DESTINATION.values(),
-    "argocd.argoproj.io/skip-reconcile",
+    SKIP_RECONCILE,
     "kubectl.kubernetes.io/last-applied-configuration",
 }
 # OCM's status controller looks for feedback under these names.
-_FEEDBACK = {"healthStatus": ".status.health.status", "syncStatus": ".status.sync.status"}
+FEEDBACK = {"healthStatus": ".status.health.status", "syncStatus": ".status.sync.status"}
 
 
 def build(
@@ -32,8 +35,8 @@ def build(
     notices: list[Notice] = []
     for manifest in objects:
         if _is_pulled(manifest):
-            works.append(_work(manifest, max_bytes))
-            notices += _destination_warnings(manifest)
+            works.append(work_for(manifest, max_bytes))
+            notices += destination_warnings(manifest)
         else:
             message = (
                 f"{_describe(manifest)} is left out: it is not an Application with the pull label"
@@ -57,10 +60,13 @@ def _is_pulled(manifest: Manifest) -> bool:
     )
 
 
-def _work(application: Manifest, max_bytes: int) -> Manifest:
-    cluster = _annotation(application, _CLUSTER)
+def work_for(
+    application: Manifest, max_bytes: int = MAX_BYTES, feedback: Mapping[str, str] = FEEDBACK
+) -> Manifest:
+    """Build one Application's ManifestWork. `feedback` has the copy's paths to report, by name."""
+    cluster = _annotation(application, CLUSTER)
     if not cluster:
-        raise InvalidManifest(f"{_describe(application)} has the pull label, but no {_CLUSTER}")
+        raise InvalidManifest(f"{_describe(application)} has the pull label, but no {CLUSTER}")
     name = application["metadata"].get("name")
     if not name:
         raise InvalidManifest(f"an Application for {cluster} has no metadata.name")
@@ -68,15 +74,12 @@ def _work(application: Manifest, max_bytes: int) -> Manifest:
     copy = _managed_copy(application)
     metadata = {
         "name": object_name("application", namespace, name),
-        "namespace": dns_label(cluster, f"{_CLUSTER} of {_describe(application)}"),
+        "namespace": dns_label(cluster, f"{CLUSTER} of {_describe(application)}"),
         "labels": {PULL_LABEL: "true"},
-        "annotations": {
-            f"{OCM_GROUP}/hub-application-namespace": namespace,
-            f"{OCM_GROUP}/hub-application-name": name,
-        },
+        "annotations": {HUB_NAMESPACE: namespace, HUB_NAME: name},
     }
     work = wrap(metadata, [copy], max_bytes)
-    work["spec"]["manifestConfigs"] = [_manifest_config(copy)]
+    work["spec"]["manifestConfigs"] = [_manifest_config(copy, feedback)]
     return work
 
 
@@ -87,10 +90,10 @@ def _own_namespace(application: Manifest) -> str:
 
 def _managed_copy(application: Manifest) -> Manifest:
     """Copy the Application for the managed cluster, without its status or the hub's metadata."""
-    namespace = _annotation(application, _APP_NAMESPACE) or _own_namespace(application)
+    namespace = _annotation(application, APP_NAMESPACE) or _own_namespace(application)
     metadata = {
         "name": application["metadata"]["name"],
-        "namespace": dns_label(namespace, f"{_APP_NAMESPACE} of {_describe(application)}"),
+        "namespace": dns_label(namespace, f"{APP_NAMESPACE} of {_describe(application)}"),
         "labels": _without(application, "labels", {PULL_LABEL}),
         "annotations": _without(application, "annotations", _HUB_ONLY),
         "finalizers": application["metadata"].get("finalizers"),
@@ -119,8 +122,8 @@ def _destination(application: Manifest) -> Manifest:
     return _without_empty(_section(application, "spec", "destination") | given)
 
 
-def _manifest_config(copy: Manifest) -> Manifest:
-    paths = [{"name": name, "path": path} for name, path in _FEEDBACK.items()]
+def _manifest_config(copy: Manifest, feedback: Mapping[str, str]) -> Manifest:
+    paths = [{"name": name, "path": path} for name, path in feedback.items()]
     applying: Manifest = {"force": True}
     if "operation" in copy:
         # Argo CD removes `operation` when the sync is done. Restoring it would sync forever.
@@ -133,7 +136,7 @@ def _manifest_config(copy: Manifest) -> Manifest:
     }
 
 
-def _destination_warnings(application: Manifest) -> Iterator[Notice]:
+def destination_warnings(application: Manifest) -> Iterator[Notice]:
     if all(_annotation(application, key) for key in _DESTINATION.values()):
         yield Notice(
             code="TwoDestinations",

@@ -5,6 +5,7 @@ import re
 import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import orjson
 
@@ -14,12 +15,22 @@ from fetcher.formats.urls import origin_of
 from fetcher.models import Manifest
 
 _RBAC = "rbac.authorization.k8s.io"
-_SECRET_TYPE = "argocd.argoproj.io/secret-type"
+SECRET_TYPE = "argocd.argoproj.io/secret-type"
 _CLUSTER_ARN = r"arn:aws[-a-z]*:eks:[-a-z0-9]+:[0-9]{12}:cluster/[0-9A-Za-z][-\w]*"
 _ROLE_ARN = r"arn:aws[-a-z]*:iam::[0-9]{12}:role/[!-~]+"
 _CERTIFICATE = r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----"
 _LABEL_WORD = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
 _LABEL = rf"(?P<key>([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?{_LABEL_WORD})=(?P<value>({_LABEL_WORD})?)"
+
+
+class Origins(NamedTuple):
+    """What an error calls the parts of a ClusterAccess. By default they are the command's flags."""
+
+    server: str = "--server"
+    token: str = "--token-file"
+    ca: str = "--ca-file"
+    aws_cluster_name: str = "--aws-cluster-name"
+    aws_role_arn: str = "--aws-role-arn"
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,7 @@ class ClusterAccess:
     ca: str | None = None
     aws_cluster_name: str | None = None
     aws_role_arn: str | None = None
+    origins: Origins = field(default_factory=Origins, compare=False)
 
 
 @dataclass(frozen=True)
@@ -75,7 +87,7 @@ def cluster_secret(
     metadata = {
         "name": object_name("cluster", name),
         "namespace": dns_label(namespace, "--argocd-namespace"),
-        "labels": dict(map(_label, labels)) | {_SECRET_TYPE: "cluster"},
+        "labels": dict(map(_label, labels)) | {SECRET_TYPE: "cluster"},
     }
     # Unused keys are written too: `kubectl apply` never removes one that came from stringData.
     data = {
@@ -84,11 +96,15 @@ def cluster_secret(
         "namespaces": ",".join(_valid_namespaces(scope.namespaces)),
         "clusterResources": str(scope.cluster_resources).lower(),
     }
-    if access.server.startswith("arn:"):
-        data |= {"server": _cluster_arn(access), "project": scope.project or "default"}
-    else:
-        data |= {"server": _url(access.server), "config": orjson.dumps(_config(access)).decode()}
+    data |= connection(access) | ({"project": scope.project} if scope.project else {})
     return _secret(metadata, "Opaque") | {"stringData": data}
+
+
+def connection(access: ClusterAccess) -> dict[str, str]:
+    """The keys of the Secret that say how to reach the cluster."""
+    if access.server.startswith("arn:"):
+        return {"server": _cluster_arn(access), "project": "default"}
+    return {"server": _url(access), "config": orjson.dumps(_config(access)).decode()}
 
 
 def _secret(metadata: Manifest, kind: str) -> Manifest:
@@ -122,7 +138,9 @@ def _label(text: str) -> tuple[str, str]:
 
 def _cluster_arn(access: ClusterAccess) -> str:
     if not re.fullmatch(_CLUSTER_ARN, access.server, re.ASCII):
-        raise InvalidRequest("--server must look like arn:aws:eks:REGION:ACCOUNT:cluster/NAME")
+        raise InvalidRequest(
+            f"{access.origins.server} must look like arn:aws:eks:REGION:ACCOUNT:cluster/NAME"
+        )
     if access != ClusterAccess(access.server):
         raise InvalidRequest(
             "a cluster ARN takes no token, CA or --aws-* option: Argo CD as an EKS capability "
@@ -131,14 +149,16 @@ def _cluster_arn(access: ClusterAccess) -> str:
     return access.server
 
 
-def _url(server: str) -> str:
+def _url(access: ClusterAccess) -> str:
+    server = access.server
     if (
         not re.fullmatch(r"https://[^\s@?#]+", server)
         or not server.isascii()
         or not origin_of(server)
     ):
         raise InvalidRequest(
-            "--server must be an https:// URL with no login or query, or an EKS cluster's ARN"
+            f"{access.origins.server} must be an https:// URL with no login or query, or an EKS "
+            "cluster's ARN"
         )
     return server.rstrip("/")
 
@@ -146,41 +166,43 @@ def _url(server: str) -> str:
 def _config(access: ClusterAccess) -> Manifest:
     if (access.token is None) == (not access.aws_cluster_name):
         raise InvalidRequest("a server URL needs either --token-file or --aws-cluster-name")
-    trust = {} if access.ca is None else {"caData": _ca_data(access.ca)}
+    trust = {} if access.ca is None else {"caData": _ca_data(access.ca, access.origins.ca)}
     tls = {"tlsClientConfig": {"insecure": False, **trust}}
     if access.token is None:
         return {"awsAuthConfig": _aws_auth(access), **tls}
     if access.aws_role_arn:
         raise InvalidRequest("--aws-role-arn goes with --aws-cluster-name, not with a token")
-    return {"bearerToken": _token(access.token), **tls}
+    return {"bearerToken": _token(access.token, access.origins.token), **tls}
 
 
 def _aws_auth(access: ClusterAccess) -> Manifest:
     if access.aws_role_arn and not re.fullmatch(_ROLE_ARN, access.aws_role_arn):
-        raise InvalidRequest("--aws-role-arn must look like arn:aws:iam::ACCOUNT:role/NAME")
+        raise InvalidRequest(
+            f"{access.origins.aws_role_arn} must look like arn:aws:iam::ACCOUNT:role/NAME"
+        )
     if not re.fullmatch("[!-~]+", access.aws_cluster_name or ""):
-        raise InvalidRequest("--aws-cluster-name must be the cluster's name in EKS")
+        raise InvalidRequest(f"{access.origins.aws_cluster_name} must be the cluster's name in EKS")
     role = {"roleARN": access.aws_role_arn} if access.aws_role_arn else {}
     return {"clusterName": access.aws_cluster_name, **role}
 
 
-def _token(text: str) -> str:
+def _token(text: str, origin: str) -> str:
     token = text.strip()
     if not re.fullmatch("[!-~]+", token):
-        raise InvalidRequest("--token-file must hold one token and nothing else")
+        raise InvalidRequest(f"{origin} must hold one token and nothing else")
     # Every JWT begins with `eyJ`, whose base64 is `ZXlK`.
     if token.startswith("ZXlK"):
         raise InvalidRequest("the token is still base64-encoded; decode it with `base64 -d`")
     return token
 
 
-def _ca_data(text: str) -> str:
+def _ca_data(text: str, origin: str) -> str:
     """Encode only the file's certificates, so that a private key in it is never copied."""
     bundle = "".join(f"{block}\n" for block in re.findall(_CERTIFICATE, text, re.ASCII))
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=bundle)
     except (ssl.SSLError, ValueError) as error:
         raise InvalidRequest(
-            "--ca-file must hold PEM certificates; if it is base64, decode it with `base64 -d`"
+            f"{origin} must hold PEM certificates; if it is base64, decode it with `base64 -d`"
         ) from error
     return base64.b64encode(bundle.encode()).decode()

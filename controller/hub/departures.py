@@ -1,25 +1,14 @@
-"""Decides when a cluster that is no longer chosen loses its work, and with it the application.
+"""Decides when a cluster that is no longer chosen loses its work, and with it the application."""
 
-A Placement drops a cluster that goes offline. Withdrawing then would uninstall the application as
-soon as the cluster is back, only to install it again. So such a cluster keeps its work while it is
-offline, and for a while after, in which the Placement can choose it again.
-
-A Placement's decisions are also written one by one. A cluster that moves between two is in neither
-for a moment, even while their sum is right. So its absence must last before it counts.
-"""
-
-import time
 from typing import NamedTuple
 
+from controller.hub.absences import Absences
 from controller.hub.cluster_states import ClusterState, Health, progressing
 from controller.hub.context import HubContext
-from controller.hub.fleet import is_offline
 from controller.hub.placement import Choice
 from controller.hub.work import Work
-from controller.kube.ocm import MANAGED_CLUSTER
 from controller.objects import DELETE_RESOURCES, SubscriptionObject
 
-_SETTLE_SECONDS = 2
 _OFFLINE = ClusterState(
     Health.OFFLINE, "Offline", "it left the placement while offline, and keeps its work for now"
 )
@@ -39,8 +28,7 @@ class Departures:
     """One Subscription's."""
 
     def __init__(self, context: HubContext) -> None:
-        self._context = context
-        self._absent_since: dict[str, float] = {}
+        self._absences = Absences(context.fleet, context.options.grace_seconds)
 
     def sort(
         self, subscription: SubscriptionObject, works: dict[str, Work], choice: Choice | None
@@ -48,12 +36,14 @@ class Departures:
         """Sort the works of the clusters that are not in `choice`. With None, no cluster is."""
         selected = {*choice.clusters, *choice.unbound} if choice else set()
         absent = [name for name, w in works.items() if name not in selected and not w.is_deleted]
-        now, leavers = time.monotonic(), Leavers([], {}, [], set())
-        self._absent_since = {name: self._absent_since.get(name, now) for name in absent}
+        leavers = Leavers([], {}, [], set())
+        self._absences.note(absent)
         is_moving = choice and choice.clusters and works.keys().isdisjoint(choice.clusters)
         for name in absent:
-            if choice and choice.is_by_decision and self._may_return(name, now, leavers):
+            if choice and choice.is_by_decision and (wait := self._absences.wait_for(name)):
                 leavers.awaited.add(name)
+                leavers.kept.update({name: _OFFLINE} if wait.was_offline else {})
+                leavers.recheck_seconds.extend([wait.seconds] if wait.seconds else [])
             elif is_moving:
                 leavers.kept[name] = _MOVING
             elif subscription.keeps_resources and not _knows_to_keep(works[name]):
@@ -61,20 +51,6 @@ class Departures:
             else:
                 leavers.withdrawn.append(name)
         return leavers
-
-    def _may_return(self, name: str, now: float, leavers: Leavers) -> bool:
-        fleet, wait = self._context.fleet, self._absent_since[name] + _SETTLE_SECONDS - now
-        cluster = fleet.find(MANAGED_CLUSTER, "", name)
-        if cluster and "deletionTimestamp" not in cluster["metadata"]:
-            since = fleet.seconds_since_return(cluster)
-            left = 0 if since is None else self._context.options.grace_seconds - since
-            if is_offline(cluster) or left > 0:
-                leavers.kept[name] = _OFFLINE
-                leavers.recheck_seconds.extend([] if is_offline(cluster) else [left])
-                return True
-        if wait > 0:
-            leavers.recheck_seconds.append(wait)
-        return wait > 0
 
 
 def _knows_to_keep(work: Work) -> bool:

@@ -1,7 +1,7 @@
 """The hub's entry point: keeps one worker for each Subscription, and routes changes to it.
 
 No worker starts before every list is complete, since a missing work would be created again and a
-missing cluster withdrawn. When one of OCM's CRDs comes or goes, everything starts afresh.
+missing cluster withdrawn. When one of the optional CRDs comes or goes, everything starts afresh.
 """
 
 import asyncio
@@ -10,6 +10,7 @@ from typing import Any
 import structlog
 
 from controller.errors import ReconcileError
+from controller.hub import argocd
 from controller.hub.context import HubContext
 from controller.hub.fleet import FEATURES, Fleet
 from controller.hub.grants import Grants
@@ -44,12 +45,13 @@ class Hub:
         self, options: HubOptions, context: ControllerContext, tasks: asyncio.TaskGroup
     ) -> None:
         self._options, self._context = options, context
+        self._features = FEATURES | (argocd.FEATURES if options.argocd_namespaces else {})
         self._crd_changed = asyncio.Event()
         self._dispatcher: Dispatcher | None = None
         tasks.create_task(self._run())
 
     def on_change(self, kind: Kind, key: Key, version: str) -> None:
-        if kind is CRD and any(key[1] == optional.resource for optional in FEATURES):
+        if kind is CRD and any(key[1] == optional.resource for optional in self._features):
             self._crd_changed.set()
         if self._dispatcher:
             self._dispatcher.on_change(kind, key, version)
@@ -58,8 +60,8 @@ class Hub:
         while True:
             try:
                 served = await self._served()
-                for kind in FEATURES.keys() - served:
-                    log.warning("CRD missing", crd=kind.resource, off=FEATURES[kind])
+                for kind in self._features.keys() - served:
+                    log.warning("CRD missing", crd=kind.resource, off=self._features[kind])
                 signer = await load_signer(self._context.api, self._options.state_namespace)
                 dispatcher = Dispatcher(self._options, self._context, served, signer)
                 await dispatcher.load()
@@ -79,7 +81,7 @@ class Hub:
 
     async def _served(self) -> list[Kind]:
         await (discovery := self._context.discovery).refresh()
-        return [kind for kind in FEATURES if kind in discovery.known(kind.group, kind.name)]
+        return [kind for kind in self._features if kind in discovery.known(kind.group, kind.name)]
 
     async def _await_other_crds(self, served: list[Kind]) -> None:
         while True:
@@ -112,6 +114,7 @@ class Dispatcher:
             *grants.informers,
         ]
         self._informers: list[Informer] = [*fleet.informers.values(), *self._owned]
+        self._argocd = argocd.controllers(options, runtime, fleet)
         self._workers: dict[Key, tuple[Worker, asyncio.Task[None]]] = {}
         self._orphans: asyncio.Queue[str] = asyncio.Queue()
         for informer in fleet.informers.values():
@@ -133,9 +136,11 @@ class Dispatcher:
         for key in context.runtime.subscriptions.objects:
             self._sync_worker(key)
         for granted in context.grants.informers:
-            for name in granted.subscriptions():
+            for name in granted.owners():
                 self._on_news(name)
         tasks.create_task(self._revoke_orphans())
+        for controller in self._argocd:
+            tasks.create_task(controller.run())
         log.info("placing", works=len(context.works.objects))
 
     def on_change(self, kind: Kind, key: Key, version: str) -> None:
@@ -146,6 +151,8 @@ class Dispatcher:
                 self._context.status_schema.invalidate()
                 self._wake(None)
         else:
+            for controller in self._argocd:
+                controller.note_change(kind, key)
             for worker, _ in self._workers.values():
                 worker.note_change((kind, key), version)
             if kind is CHANNEL:
@@ -173,6 +180,8 @@ class Dispatcher:
         fleet = self._context.fleet
         if fleet.rules and kind in (ocm.MANAGED_CLUSTER, ocm.PLACEMENT_RULE, ocm.DECISION):
             fleet.rules.note_change(kind, key)
+        for controller in self._argocd:
+            controller.note_change(kind, key)
         if kind is not ocm.MANAGED_CLUSTER or fleet.note_cluster(key[1]):
             self._wake(key[0] or None)
 

@@ -7,7 +7,7 @@ it fails by name.
 import time
 from collections.abc import Collection, Iterable
 
-from controller.errors import ClusterUnreachable, CrdMissing
+from controller.errors import CrdMissing
 from controller.hub.rules import Rules
 from controller.kube import ocm
 from controller.kube.api import Api
@@ -38,7 +38,9 @@ class Fleet:
     def __init__(self, api: Api, served: Collection[Kind]) -> None:
         self._served = served
         self.informers = {
-            kind: Informer(api, kind) for kind in served if kind not in (ocm.WORK, ocm.REPORT)
+            kind: Informer(api, kind)
+            for kind in served
+            if kind in FEATURES and kind not in (ocm.WORK, ocm.REPORT)
         }
         self.rules: Rules | None = None
         if ocm.MANAGED_CLUSTER in served and ocm.PLACEMENT_RULE in served:
@@ -57,8 +59,8 @@ class Fleet:
                     f"the hub does not serve {kind.resource} in {kind.api_version}, which is "
                     f"needed for {FEATURES[kind]}"
                 )
-            if kind in self.informers and not self.informers[kind].is_current:
-                raise ClusterUnreachable(f"the watch of {kind.resource} is broken")
+            if kind in self.informers:
+                self.informers[kind].require_current()
 
     def all(self, kind: Kind) -> Iterable[Manifest]:
         self.require(kind)
@@ -67,6 +69,11 @@ class Fleet:
     def find(self, kind: Kind, namespace: str, name: str) -> Manifest | None:
         self.require(kind)
         return self.informers[kind].objects.get((namespace, name))
+
+    def cluster(self, name: str) -> Manifest | None:
+        """The ManagedCluster of this name, unless it is being deleted."""
+        found = self.find(ocm.MANAGED_CLUSTER, "", name)
+        return found if found and "deletionTimestamp" not in found["metadata"] else None
 
     def note_cluster(self, name: str) -> bool:
         """Take note of a ManagedCluster's change, and return whether it can matter to a pass."""

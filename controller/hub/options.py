@@ -1,4 +1,4 @@
-"""The flags of `channel-fetcher hub` that say how Subscriptions are placed."""
+"""The flags of `channel-fetcher hub` that say what is placed, and how."""
 
 from dataclasses import dataclass
 
@@ -13,3 +13,5 @@ class HubOptions(ChannelRules):
     state_namespace: str
     poll_seconds: float | None
     grace_seconds: float
+    argocd_namespaces: frozenset[str] = frozenset()
+    """Where Applications are taken from and clusters registered. Without one, neither happens."""

@@ -1,7 +1,7 @@
 """An informer for the objects that the hub writes itself: works, grants and reports.
 
-A fleet has tens of thousands of them, so each is kept as a small record, filed under the
-Subscription that it is for.
+A fleet has tens of thousands of them, so each is kept as a small record, filed under its
+owner: the Subscription or Application that it is for, as `namespace/name`.
 
 A watch lags behind the writes. A pass that saw a work as it was before the previous pass would
 write it again, or start a cluster too many. So the reply to each write is recorded at once, and
@@ -9,7 +9,8 @@ older events about that object are passed over.
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Generic, Protocol, TypeVar
+from operator import attrgetter
+from typing import Generic, TypeVar
 
 from cachetools import LRUCache
 
@@ -21,14 +22,7 @@ from fetcher.models import Manifest
 
 _REMEMBERED_DELETIONS = 10_000
 
-
-class Record(Protocol):
-    @property
-    def subscription(self) -> str:
-        """The Subscription that the object is for, as `namespace/name`."""
-
-
-R = TypeVar("R", bound=Record)
+R = TypeVar("R")
 
 
 class OwnedInformer(Informer, Generic[R]):
@@ -40,23 +34,24 @@ class OwnedInformer(Informer, Generic[R]):
         kind: Kind,
         read: Callable[[Manifest], R | None],
         selectors: Mapping[str, str] | None = None,
+        owner_of: Callable[[R], str] = attrgetter("subscription"),
     ) -> None:
         super().__init__(api, kind, selectors=selectors)
-        self._read = read
+        self._read, self._owner_of = read, owner_of
         self._records: dict[str, dict[Key, R]] = {}
         self._unseen_writes: dict[Key, str] = {}
         self._deleted: LRUCache[str, bool] = LRUCache(_REMEMBERED_DELETIONS)
-        self.on_news: Callable[[str], None] = lambda subscription: None
-        """Called with a Subscription when somebody else has changed one of its records."""
+        self.on_news: Callable[[str], None] = lambda owner: None
+        """Called with an owner when somebody else has changed one of its records."""
 
-    def of(self, subscription: str) -> dict[Key, R]:
-        return dict(self._records.get(subscription, {}))
+    def of(self, owner: str) -> dict[Key, R]:
+        return dict(self._records.get(owner, {}))
 
     def find(self, key: Key) -> R | None:
         record: R | None = self.objects.get(key, {}).get("record")
         return record
 
-    def subscriptions(self) -> Iterable[str]:
+    def owners(self) -> Iterable[str]:
         return list(self._records)
 
     def record(self, reply: Manifest) -> R | None:
@@ -89,8 +84,8 @@ class OwnedInformer(Informer, Generic[R]):
         if not self._is_outdated(key, item):
             concerned = self._file(key, item["record"])
             super()._store(item)
-            for subscription in concerned:
-                self.on_news(subscription)
+            for owner in concerned:
+                self.on_news(owner)
 
     def _remove(self, key: Key, last: Manifest | None) -> None:
         if last:
@@ -98,8 +93,8 @@ class OwnedInformer(Informer, Generic[R]):
         if not (last and self._is_outdated(key, last)):
             concerned = self._file(key, None)
             super()._remove(key, last)
-            for subscription in concerned:
-                self.on_news(subscription)
+            for owner in concerned:
+                self.on_news(owner)
 
     def _is_outdated(self, key: Key, event: Manifest) -> bool:
         if is_later(self._unseen_writes.get(key, ""), event["metadata"]["resourceVersion"]):
@@ -111,9 +106,9 @@ class OwnedInformer(Informer, Generic[R]):
         """Put the record in place of the object's last, and return whom a difference concerns."""
         earlier = self.find(key)
         if earlier:
-            del self._records[earlier.subscription][key]
-            if not self._records[earlier.subscription]:
-                del self._records[earlier.subscription]
+            del self._records[owner := self._owner_of(earlier)][key]
+            if not self._records[owner]:
+                del self._records[owner]
         if record:
-            self._records.setdefault(record.subscription, {})[key] = record
-        return set() if record == earlier else {r.subscription for r in (earlier, record) if r}
+            self._records.setdefault(self._owner_of(record), {})[key] = record
+        return set() if record == earlier else {self._owner_of(r) for r in (earlier, record) if r}

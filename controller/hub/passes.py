@@ -12,7 +12,6 @@ from functools import partial
 
 from controller.apply.finalizer import set_finalizer
 from controller.errors import (
-    ClusterUnreachable,
     InvalidPlacement,
     NameTaken,
 )
@@ -122,8 +121,8 @@ class Passes:
         return choice
 
     def _require_current_works(self) -> None:
-        if self._context.fleet.serves(WORK) and not self._context.works.is_current:
-            raise ClusterUnreachable(f"the watch of {WORK.resource} is broken")
+        if self._context.fleet.serves(WORK):
+            self._context.works.require_current()
 
     async def _release(self, subscription: SubscriptionObject, outcome: Outcome) -> bool:
         """Withdraw every work, and return whether the Subscription has been let go.

@@ -69,7 +69,7 @@ def choose(subscription: SubscriptionObject, fleet: Fleet, options: HubOptions) 
     placement, namespace = subscription.spec["placement"], subscription.namespace
     fleet.require(ocm.MANAGED_CLUSTER, ocm.WORK)
     if placement.get("placementRef") is not None:
-        choice = _by_reference(Fields(placement).at("placementRef"), namespace, fleet)
+        choice = by_reference(Fields(placement).at("placementRef"), namespace, fleet)
     else:
         selected, named = (
             select(placement, fleet.all(ocm.MANAGED_CLUSTER)),
@@ -84,7 +84,7 @@ def choose(subscription: SubscriptionObject, fleet: Fleet, options: HubOptions) 
     return choice
 
 
-def _by_reference(reference: Fields, namespace: str, fleet: Fleet) -> Choice:
+def by_reference(reference: Fields, namespace: str, fleet: Fleet) -> Choice:
     """As in OCM, the reference's own `namespace` is ignored."""
     kind, name = reference.text("kind") or ocm.PLACEMENT_RULE.name, reference.text("name")
     if not name or kind not in (ocm.PLACEMENT.name, ocm.PLACEMENT_RULE.name):
@@ -98,8 +98,7 @@ def _by_reference(reference: Fields, namespace: str, fleet: Fleet) -> Choice:
         hint = "" if reference.text("kind") else ". For a Placement, set placementRef.kind"
         raise PlacementNotFound(f"{kind} {namespace}/{name} does not exist{hint}")
     groups = _of_rule(found, fleet) if is_rule else _of_placement(found, fleet)
-    clusters = {name: fleet.find(ocm.MANAGED_CLUSTER, "", name) for name in sorted(groups)}
-    present = {n: c for n, c in clusters.items() if c and "deletionTimestamp" not in c["metadata"]}
+    present = {name: cluster for name in sorted(groups) if (cluster := fleet.cluster(name))}
     strategy = (found.get("spec") or {}).get("decisionStrategy") or {}
     size = read_amount((strategy.get("groupStrategy") or {}).get("clustersPerDecisionGroup"))
     return Choice(present, is_by_decision=True, groups=groups, group_size=size or "100%")

@@ -133,7 +133,7 @@ class WorkReader:
             is_deleted="deletionTimestamp" in work["metadata"],
             is_as_created=generation == 1,
             is_applied=is_tried and applied.is_true,
-            refusal=_refusal(work) if is_tried and applied.text("status") == "False" else "",
+            refusal=refusal_of(work) if is_tried and applied.text("status") == "False" else "",
             feedback=Feedback(*(sys.intern(_shortened(value)) for value in feedback)),
         )
 
@@ -188,7 +188,7 @@ def _signed(address: Address, copy: Template, annotations: dict[str, str]) -> li
     return [*address, copy.digest, *(annotations.get(name, "") for name in _SIGNED)]
 
 
-def _refusal(work: Manifest) -> str:
+def refusal_of(work: Manifest) -> str:
     """The work's own condition only says that something failed. Each manifest's says what."""
     fields = Fields(work)
     conditions = [

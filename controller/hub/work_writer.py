@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, cast
 
 from controller.errors import ClusterUnreachable, NameTaken, ReconcileError
 from controller.hub.context import HubContext
@@ -11,7 +10,6 @@ from controller.hub.work import Address, Content, Work, work_label, work_manifes
 from controller.kube.api import ApiError, ignoring
 from controller.kube.ocm import WORK
 from fetcher.formats.objects import HOSTING_SUBSCRIPTION, json_digest
-from fetcher.models import Manifest
 
 CONCURRENT_WRITES = 16
 
@@ -85,19 +83,9 @@ class WorkWriter:
             self._signer,
         )
         annotations = dict(work.other_annotations) | wanted["metadata"]["annotations"]
-        # A merge patch would drop the nulls in a chart's values. An update would conflict with
-        # each status that the work agent writes.
-        steps: list[dict[str, Any]] = [
-            {"op": "test", "path": "/metadata/uid", "value": work.uid},
-            {"op": "add", "path": "/metadata/annotations", "value": annotations},
-            *(
-                {"op": "add", "path": f"/spec/{name}", "value": wanted["spec"][name]}
-                for name in ("workload", "manifestConfigs")
-            ),
-        ]
-        path, patch = WORK.path(work.cluster, work.name), cast(Manifest, steps)
-        reply = await self._api.write("PATCH", path, patch, "application/json-patch+json")
-        self._works.record(reply.manifest)
+        spec = {f"/spec/{name}": wanted["spec"][name] for name in ("workload", "manifestConfigs")}
+        path, fields = WORK.path(work.cluster, work.name), {"/metadata/annotations": annotations}
+        self._works.record(await self._api.set_fields(path, work.uid, fields | spec))
 
     async def delete(self, cluster: str) -> None:
         for work in self._works.of(self._subscription).values():

@@ -12,7 +12,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import httpx2
 import orjson
@@ -83,6 +83,19 @@ class Api:
         """Send a JSON merge patch."""
         content_type = "application/merge-patch+json"
         return await self._write("PATCH", path, patch, content_type, fieldManager=manager)
+
+    async def set_fields(self, path: str, uid: str, fields: Manifest) -> Manifest:
+        """Replace the values at these JSON pointers, if the object still has this UID.
+
+        A merge patch would drop the nulls in a value, such as a chart's. An update would conflict
+        with each status that another controller writes.
+        """
+        steps = [
+            {"op": "test", "path": "/metadata/uid", "value": uid},
+            *({"op": "add", "path": at, "value": value} for at, value in fields.items()),
+        ]
+        patch = cast(Manifest, steps)
+        return await self._write("PATCH", path, patch, "application/json-patch+json")
 
     async def apply(self, path: str, manifest: Manifest, manager: str = _MANAGER) -> Manifest:
         """Apply on the server side, taking any conflicting field from its manager."""

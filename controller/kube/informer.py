@@ -61,6 +61,10 @@ class Informer:
         self.on_change: Callable[[Kind, Key, str], None] = lambda kind, key, version: None
         """Called for each change with the new resourceVersion, which is empty for a deletion."""
 
+    def require_current(self) -> None:
+        if not self.is_current:
+            raise ClusterUnreachable(f"the watch of {self.kind.resource} is broken")
+
     async def load(self) -> None:
         """List all objects, and report each one that differs from the cache."""
         accept = f"{METADATA}List" if self._metadata_only else JSON

@@ -20,6 +20,12 @@ DECISION = Kind(f"{CLUSTER_GROUP}/v1beta1", "PlacementDecision", "placementdecis
 PLACEMENT_RULE = Kind(f"{OCM_GROUP}/v1", "PlacementRule", "placementrules")
 REPORT = Kind(f"{OCM_GROUP}/v1alpha1", "SubscriptionReport", "subscriptionreports")
 WORK = Kind("work.open-cluster-management.io/v1", "ManifestWork", "manifestworks")
+GITOPS_CLUSTER = Kind(f"{OCM_GROUP}/v1beta1", "GitOpsCluster", "gitopsclusters")
+MANAGED_ACCOUNT = Kind(
+    "authentication.open-cluster-management.io/v1beta1",
+    "ManagedServiceAccount",
+    "managedserviceaccounts",
+)
 
 
 def agent_group(cluster: str) -> str:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from controller.kube.health.model import Fields
-from controller.kube.kinds import SUBSCRIPTION
+from controller.kube.kinds import SUBSCRIPTION, Kind
 from controller.objects import annotations_of, host_of, labels_of
 from fetcher.formats.objects import HOSTING_SUBSCRIPTION, OCM_GROUP
 from fetcher.models import Manifest, WireModel
@@ -84,11 +84,16 @@ def _parse_terms(text: str) -> Terms | None:
         return None
 
 
-def feedback_of(work: Manifest) -> Feedback:
-    values = {
+def feedback_values(work: Manifest, kind: Kind) -> dict[str, str]:
+    """The strings that the work reports of its object of this kind, by their names."""
+    return {
         value.text("name"): value.at("fieldValue").text("string")
         for item in Fields(work).at("status").at("resourceStatus").each("manifests")
-        if item.at("resourceMeta").text("kind") == SUBSCRIPTION.name
+        if item.at("resourceMeta").text("kind") == kind.name
         for value in item.at("statusFeedback").each("values")
     }
+
+
+def feedback_of(work: Manifest) -> Feedback:
+    values = feedback_values(work, SUBSCRIPTION)
     return Feedback(*(values.get(name, "") for name in FEEDBACK_PATHS))

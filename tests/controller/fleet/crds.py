@@ -5,6 +5,7 @@ import os
 import yaml
 
 from controller.kube import ocm
+from controller.kube.kinds import APPLICATION
 from tests.support.programs import ROOT, eventually
 
 KINDS = {
@@ -22,6 +23,7 @@ KINDS = {
 }
 _REAL = ROOT.parent / "shared/data/ocm/hub-crds"
 _OPEN = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+_REQUIRED_OF_APPLICATIONS = ["status"], ["operation", "phase", "startedAt"]
 
 
 def _holding(**properties):
@@ -34,12 +36,15 @@ def small(kind):
     if kind == ocm.WORK:
         manifests = {"type": "array", "items": _OPEN | {"x-kubernetes-embedded-resource": True}}
         schema = _holding(spec=_holding(workload=_holding(manifests=manifests)))
+    if kind == APPLICATION:
+        sync, state = (_OPEN | {"required": names} for names in _REQUIRED_OF_APPLICATIONS)
+        schema = _holding(status=_holding(sync=sync, operationState=state))
     version = {
         "name": kind.api_version.partition("/")[2],
         "served": True,
         "storage": True,
         "schema": {"openAPIV3Schema": schema},
-        "subresources": {} if kind == ocm.REPORT else {"status": {}},
+        "subresources": {} if kind in (ocm.REPORT, APPLICATION) else {"status": {}},
     }
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -60,9 +65,13 @@ def read(file):
 
 def definition(name):
     """The CRD of the hub's kind that has this name, such as `Placement`."""
-    file = _REAL / f"{KINDS[name].plural}.yaml"
+    return definition_of(KINDS[name])
+
+
+def definition_of(kind):
+    file = _REAL / f"{kind.plural}.yaml"
     is_real = file.is_file() and not os.environ.get("SMALL_OCM_CRDS")
-    return read(file) if is_real else small(KINDS[name])
+    return read(file) if is_real else small(kind)
 
 
 def install(kube, *definitions):

@@ -329,7 +329,11 @@ class Hub(Site):
             with suppress(AssertionError):
                 eventually(self._withdrawn, 15)
         self.forget_subscriptions()
-        for kind in reversed(crds.KINDS.values()):
+        self.purge(*reversed(crds.KINDS.values()), kept_clusters=kept_clusters)
+
+    def purge(self, *kinds, kept_clusters=()):
+        """Delete all objects of each `Kind`, whatever their finalizers."""
+        for kind in kinds:
             eventually(lambda kind=kind: not self._purge(kind, kept_clusters))
 
     def _withdrawn(self):

@@ -1,10 +1,13 @@
 """A stand-in for OCM's work agent, which applies one cluster's ManifestWorks and reports on them.
 
 Like the real one, it applies a work when its generation is new, and does not repair what someone
-changes on the cluster until `resync`. It knows only the default strategy, Update. Watches of the
-works and of the cluster's Subscriptions wake it, so feedback on other kinds may come late.
+changes on the cluster until `resync`. It knows the strategies Update and ServerSideApply, the
+latter with fields that are ignored OnSpokeChange. Watches of the works and of the cluster's
+Subscriptions wake it, so feedback on another kind may come late unless it is told to `watch` that.
 """
 
+import hashlib
+import json
 import re
 import threading
 from contextlib import contextmanager, suppress
@@ -16,9 +19,10 @@ from controller.kube import ocm
 from controller.kube.kinds import SUBSCRIPTION
 
 FINALIZER = f"{ocm.CLUSTER_GROUP}/manifest-work-cleanup"
-_STEP = re.compile(r'\.((?:\\.|[^.\[])+)|\[\?\(@\.(\w+)=="([^"]*)"\)\]')
+_STEP = re.compile(r'\.((?:\\.|[^.\[])+)|\[\?\(@\.(\w+)=="([^"]*)"\)\]|\[(\d+)\]')
 _TYPES = {str: "string", int: "integer", bool: "boolean"}
 _RETRY_SECONDS = 0.3
+_HASH = "open-cluster-management.io/config-spec-hash"
 
 
 def condition(type, is_true=True, reason="Tested", message="", **fields):
@@ -80,14 +84,21 @@ def _path(item):
     return f"{root}{scope}/{meta['resource']}/{meta['name']}"
 
 
-def _feedback(work, meta, found):
-    paths = [
-        path
+def _configs(work, meta):
+    return [
+        config
         for config in work["spec"].get("manifestConfigs", [])
         if all(
             fnmatchcase(meta[field], config["resourceIdentifier"].get(field, ""))
             for field in ("group", "resource", "namespace", "name")
         )
+    ]
+
+
+def _feedback(work, meta, found):
+    paths = [
+        path
+        for config in _configs(work, meta)
         for rule in config.get("feedbackRules", [])
         if rule["type"] == "JSONPaths"
         for path in rule["jsonPaths"]
@@ -100,10 +111,12 @@ def _feedback(work, meta, found):
 
 
 def _at(value, path):
-    """The first value at a JSONPath that is made of fields and of filters for equality."""
-    for field, key, wanted in _STEP.findall(path):
+    """The first value at a JSONPath that is made of fields, indexes and filters for equality."""
+    for field, key, wanted, index in _STEP.findall(path):
         if field:
             value = (value or {}).get(field.replace("\\", ""))
+        elif index:
+            value = next(iter((value or [])[int(index) :]), None)
         else:
             value = next((item for item in value or [] if item.get(key) == wanted), None)
     return value
@@ -121,8 +134,8 @@ class _Client(requests.Session):
         self.url, self.trust_env, self.verify = kube.url, False, kube.http.verify
         self.headers.update(kube.http.headers)
 
-    def call(self, method, path, body=None):
-        response = self.request(method, self.url + path, json=body, timeout=60)
+    def call(self, method, path, body=None, **options):
+        response = self.request(method, self.url + path, json=body, timeout=60, **options)
         if response.status_code == 404 and method in ("GET", "DELETE"):
             return None
         if response.status_code in (409, 429) or response.status_code >= 500:
@@ -159,6 +172,11 @@ class WorkAgent:
         """During the block it neither applies nor reports anything."""
         with self._turn:
             yield
+
+    def watch(self, kind):
+        """From now on, report at once on objects of this `Kind`."""
+        watched = self._kubes[1], kind.collection()
+        threading.Thread(target=self._watch, args=watched, daemon=True).start()
 
     def resync(self):
         """Apply every work again, as the real one does every few minutes."""
@@ -228,6 +246,10 @@ class WorkAgent:
         path, given = _path(item), item["metadata"]
         body = {key: value for key, value in item.items() if key not in ("metadata", "status")}
         live = self._cluster.call("GET", path)
+        for config in _configs(work, _resource_meta(item)):
+            if (strategy := config.get("updateStrategy", {})).get("type") == "ServerSideApply":
+                self._apply_on_server(item, live, strategy.get("serverSideApply", {}))
+                return
         metadata = dict(live["metadata"] if live else given)
         for field in ("labels", "annotations"):
             if merged := metadata.get(field, {}) | (given.get(field) or {}):
@@ -243,6 +265,18 @@ class WorkAgent:
         wanted = (live if item["kind"] == "Namespace" else body) | {"metadata": metadata}
         if wanted | {"status": None} != live | {"status": None}:
             self._cluster.call("PUT", path, wanted)
+
+    def _apply_on_server(self, item, live, options):
+        """With fields to ignore, the real one applies all of a manifest, but only if it is new."""
+        if options.get("ignoreFields"):
+            digest = hashlib.sha256(json.dumps(item, sort_keys=True).encode()).hexdigest()
+            if live and live["metadata"].get("annotations", {}).get(_HASH) == digest:
+                return
+            annotations = item["metadata"].get("annotations", {}) | {_HASH: digest}
+            item = item | {"metadata": item["metadata"] | {"annotations": annotations}}
+        params = {"fieldManager": "work-agent", "force": options.get("force", False)}
+        headers = {"Content-Type": "application/apply-patch+yaml"}
+        self._cluster.call("PATCH", _path(item), item, params=params, headers=headers)
 
     def _finalize(self, work):
         uid, finalizers = work["metadata"]["uid"], work["metadata"].get("finalizers", [])

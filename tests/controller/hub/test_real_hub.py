@@ -1,4 +1,4 @@
-"""The examples of docs/fleet.md, against a real API server and Argo CD's own command."""
+"""The one-shot commands of docs/fleet.md, against a real API server and Argo CD's own command."""
 
 import base64
 import json
@@ -19,8 +19,8 @@ from tests.support.service import COMMAND, environment
 pytestmark = pytest.mark.slow
 
 PAGE = (programs.ROOT / "docs/fleet.md").read_text()
-SUBSCRIPTION, APPLICATIONS = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
-WORKS, PULL, REGISTER, REGISTER_EKS = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
+APPLICATIONS, _, SUBSCRIPTION = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
+_, WORKS, PULL, REGISTER, REGISTER_EKS = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
 OCM_CRD = programs.ROOT.parent / "shared/data/ocm/crds"
 OCM_CRD /= "0000_00_work.open-cluster-management.io_manifestworks.crd.yaml"
 OPEN_CRD = """

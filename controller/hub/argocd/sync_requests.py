@@ -1,0 +1,43 @@
+"""Marks an Application's `operation`, so that the cluster's Argo CD runs it exactly once.
+
+Argo CD removes `operation` when it has finished. The work agent writes the field again with each
+change of the copy, and removes it as soon as the work lacks it. So an operation that leaves the
+work too early is lost, and one that is still there at the next edit runs twice.
+
+Each operation therefore gets an ID in its `info`, and the copy gets the same ID in an annotation.
+The work reports both. The operation is over when the copy has the annotation and no longer the
+`info`. The status cannot tell that, since an automated sync may overwrite it at once.
+"""
+
+import secrets
+from collections.abc import Mapping
+
+from controller.kube.health.model import Fields
+from fetcher.formats.objects import OCM_GROUP
+from fetcher.models import Manifest
+
+ANNOTATION = f"{OCM_GROUP}/sync-request"
+_INFO = "HubRequest"
+FEEDBACK = {
+    "receivedRequest": ".metadata.annotations." + ANNOTATION.replace(".", "\\."),
+    "openRequest": f'.operation.info[?(@.name=="{_INFO}")].value',
+}
+
+
+def id_of(operation: Manifest | None) -> str:
+    """The operation's ID, or the empty string if it has none."""
+    marks = (item for item in Fields(operation).each("info") if item.text("name") == _INFO)
+    return next((mark.text("value") for mark in marks), "")
+
+
+def marked(operation: Manifest) -> Manifest:
+    mark = {"name": _INFO, "value": secrets.token_hex(8)}
+    return operation | {"info": [*(operation.get("info") or []), mark]}
+
+
+def is_received(operation: Manifest, feedback: Mapping[str, str]) -> bool:
+    return feedback.get("receivedRequest") == id_of(operation)
+
+
+def is_finished(operation: Manifest, feedback: Mapping[str, str]) -> bool:
+    return is_received(operation, feedback) and feedback.get("openRequest") != id_of(operation)
