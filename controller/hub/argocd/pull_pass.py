@@ -124,12 +124,11 @@ class PullPass:
 
     async def _write(self, work: PullWork | None) -> PullWork | None:
         """Create or update the work, and hand the Application's operation over to it."""
-        held = work.operation if work else None
-        if held and sync_requests.id_of(self._application.get("operation")) == sync_requests.id_of(
-            held
-        ):
-            await self._patch({"operation": None})  # An earlier pass ended between its writes.
-        is_open = work and held and not sync_requests.is_finished(held, work.feedback)
+        held, feedback = (work.operation, work.feedback) if work else (None, {})
+        asked = self._application.get("operation")
+        if asked and held and sync_requests.is_sent(asked, held, feedback):
+            await self._patch({"operation": None})
+        is_open = held and not sync_requests.is_finished(held, feedback)
         asked = None if is_open else await self._marked_operation()
         wanted = pull_work.wanted(self._application, held if is_open else asked)
         held_since = self._context.held_since.pop(self._key, time.monotonic())

@@ -30,8 +30,9 @@ def id_of(operation: Manifest | None) -> str:
     return next((mark.text("value") for mark in marks), "")
 
 
-def marked(operation: Manifest) -> Manifest:
-    mark = {"name": _INFO, "value": secrets.token_hex(8)}
+def marked(operation: Manifest, id: str = "") -> Manifest:
+    """The operation with this ID, or with a new one."""
+    mark = {"name": _INFO, "value": id or secrets.token_hex(8)}
     return operation | {"info": [*(operation.get("info") or []), mark]}
 
 
@@ -41,3 +42,15 @@ def is_received(operation: Manifest, feedback: Mapping[str, str]) -> bool:
 
 def is_finished(operation: Manifest, feedback: Mapping[str, str]) -> bool:
     return is_received(operation, feedback) and feedback.get("openRequest") != id_of(operation)
+
+
+def is_sent(asked: Manifest, held: Manifest, feedback: Mapping[str, str]) -> bool:
+    """Whether the operation that a work holds is the one that its Application asks for.
+
+    An ApplicationSet sets its operation again and again until it sees a sync begin. On a single
+    cluster that changes nothing, as the operation is still there.
+    """
+    if id_of(asked):
+        return id_of(asked) == id_of(held)
+    is_automated = Fields(asked).at("initiatedBy").text("automated") == "True"
+    return is_automated and not is_finished(held, feedback) and marked(asked, id_of(held)) == held

@@ -299,6 +299,23 @@ def test_each_of_two_equal_syncs_runs(new, settle):
     assert "operation" not in app.stored
 
 
+def test_an_application_set_that_repeats_its_request_gets_one_sync(new):
+    rolling = {
+        "initiatedBy": {"automated": True},
+        "info": [{"name": "a", "value": "b"}],
+        "sync": {},
+    }
+    app = new().create(operation=rolling)
+    eventually(lambda: "operation" not in app.stored)
+    app.edit(operation=rolling)
+    eventually(lambda: "operation" not in app.stored)
+    first = app.start_sync()
+    app.finish_sync()
+    eventually(lambda: "operation" not in app.sent)
+    app.edit(operation=rolling)
+    assert app.start_sync() != first
+
+
 def test_a_crash_after_the_hand_over_repeats_no_sync_and_an_edit_outwaits_a_dead_one(hub, new):
     app, dead = (new().create(operation=SYNC) for _ in range(2))
     operation = app.start_sync()
