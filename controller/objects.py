@@ -1,5 +1,6 @@
 """Reads the metadata of Kubernetes objects, and the fields of a Subscription. It does no I/O."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -111,10 +112,18 @@ class SubscriptionObject:
         return self.manifest.get("spec") or {}
 
     @property
-    def channels(self) -> dict[str, Key]:
-        """The Channels that it names, by the field of the spec that names each."""
+    def own_channels(self) -> dict[str, Key]:
+        """The Channels that it delivers from, by the field of the spec that names each."""
         fields = (field for field in ("channel", "secondaryChannel") if self.spec.get(field))
         return {field: parse_key(str(self.spec[field]), self.namespace) for field in fields}
+
+    @property
+    def channels(self) -> dict[str, Key]:
+        """Those, and the Channels of its values files."""
+        return self.own_channels | {
+            f"{place}.channel": parse_key(item["channel"], self.namespace)
+            for place, item in values_in_channels(self.spec)
+        }
 
     @property
     def finalizers(self) -> list[str]:
@@ -163,6 +172,22 @@ class SubscriptionObject:
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+
+def override_items(spec: Manifest) -> Iterator[tuple[str, Manifest]]:
+    """Each item of `packageOverrides`, with its place. The CRD lets them have any shape."""
+    for outer, package in enumerate(spec.get("packageOverrides") or []):
+        items = package.get("packageOverrides") if isinstance(package, dict) else None
+        for inner, item in enumerate(items if isinstance(items, list) else []):
+            if isinstance(item, dict):
+                yield f"packageOverrides[{outer}].packageOverrides[{inner}]", item
+
+
+def values_in_channels(spec: Manifest) -> Iterator[tuple[str, Manifest]]:
+    """Those of the items that name a values file in another Channel."""
+    for place, item in override_items(spec):
+        if isinstance(name := item.get("channel"), str) and name.strip():
+            yield place, item
 
 
 def delivery_fingerprint(manifest: Manifest) -> str:

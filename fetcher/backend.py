@@ -55,6 +55,11 @@ class Source:
         trust = [dict(self.config), self.insecure]
         return json_digest([self.type, self.url, secrets, *trust, *sorted(self.not_text)])
 
+    @property
+    def has_own_trust(self) -> bool:
+        """Whether its Channel has changed which certificates are accepted."""
+        return self.insecure or "caCerts" in self.config
+
     def credential(self, *keys: str) -> str | None:
         """The value of the first of these Secret keys that is set."""
         key = next((key for key in keys if key in self.credentials), None)
@@ -126,6 +131,15 @@ class Selector:
     keywords: LabelSelector | None = None
     prefix: str = ""
     """A bucket's folder, with no slash at either end. The tree's paths begin with it."""
+    tag_range: str = ""
+    """A Helm constraint on the versions among a Git repository's tags."""
+    takes_artifacts: bool = False
+    """Whether `chart` may name an OCI artifact of manifests too."""
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether a push to a branch leaves its revision as it is."""
+        return bool(self.commit or self.tag or self.tag_range)
 
 
 @dataclass(frozen=True)
@@ -143,6 +157,10 @@ class Revision:
     warnings: tuple[Notice, ...] = field(default=(), compare=False)
     ref: str = field(default="", compare=False)
     """The full name of the branch or tag that it was found under, for the answer's `inputs`."""
+    tag: str = field(default="", compare=False)
+    """The Git or OCI tag that it was found under, for the answer's `source.tag`."""
+    is_artifact: bool = False
+    """It is from a Helm repository, and yet its tree is any set of files and not one chart."""
 
 
 @dataclass(frozen=True, slots=True)

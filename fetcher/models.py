@@ -82,6 +82,8 @@ class Polling(_RequestModel):
     """The same for `resultDigest`. If both are given, both must match."""
     known_revision: Annotated[str | None, _omitted_if(None)] = None
     """Beside a known digest: `source.revision` must match too, so any new revision ends a hold."""
+    known_values_revisions: Annotated[str | None, _omitted_if(None)] = None
+    """The same for the revisions in `source.values`, in their order and joined by commas."""
     wait_seconds: Annotated[float, Field(ge=0, le=300)] = 0
     """Hold until a known digest or `schedule.blocked` moves, or resolving fails."""
 
@@ -94,7 +96,7 @@ class ResolveRequest(Polling):
 
     subscription: Manifest
     channels: list[Manifest] = []
-    """The Channels named by `spec.channel` and `spec.secondaryChannel`."""
+    """The Channels named by `spec.channel`, `spec.secondaryChannel` and values files."""
     references: Annotated[list[Manifest], Field(repr=False)] = []
     """The Secrets and ConfigMaps that these objects name."""
     cluster: Cluster = Cluster()
@@ -116,6 +118,16 @@ class ResolveRequest(Polling):
     """As `explainOnly`, but `inputs` has these paths. A folder is listed if it ends in `/`."""
 
 
+class ValuesSourceInfo(WireModel):
+    """Another Channel, from which a chart has taken values."""
+
+    channel: str
+    """As `namespace/name`."""
+    ref: str
+    """As the Subscription gives it."""
+    revision: str
+
+
 class SourceInfo(WireModel):
     type: str
     channel: str
@@ -124,11 +136,20 @@ class SourceInfo(WireModel):
     stale: bool
     """The source is unreachable, and this is its last good revision."""
     revision: str
-    """A commit, a chart version, or the digest of a bucket's listing."""
+    """A commit, a chart version, or the digest of an OCI manifest or of a bucket's listing."""
+    tag: Annotated[str | None, _omitted_if(None)] = None
+    """The Git or OCI tag that gave the revision, unless that is a chart's version."""
+    values: Annotated[list[ValuesSourceInfo], _omitted_if([])] = []
+    """The Channels that values files were read from. With `inputsOnly`, all that are named."""
     observed_at: AwareDatetime
     """When the oldest look-up behind this answer began."""
     inputs_digest: Annotated[str | None, _omitted_if(None)] = None
-    """With `inputsOnly`: a digest of all that the request read from the Channel's own source."""
+    """With `inputsOnly`: a digest of all that was read from the Channel and those in `values`."""
+
+    @property
+    def values_revisions(self) -> str | None:
+        """What a later request gives as `knownValuesRevisions`."""
+        return ",".join(source.revision for source in self.values) or None
 
 
 class Schedule(WireModel):

@@ -70,6 +70,8 @@ class Settings(BaseSettings):
     """Refuse an SSH channel that has no `knownHosts`."""
     aws_identity: bool = False
     """A bucket channel with no Secret uses the service's own AWS identity."""
+    ecr_identity: bool = False
+    """A registry at Amazon ECR for which there is no login is read with that identity."""
 
     helm: str | None = None
     """The helm binary. Default: PATH, then what `tools install` fetched."""

@@ -8,16 +8,18 @@ server, so one runner serves both sides of a diff.
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import combinations
 from typing import TYPE_CHECKING
 
 from api import inputs
 from api.cli import revisions
-from api.cli.revisions import Request
+from api.cli.revisions import Request, ValuesRef
 from fetcher.backend import Backend
 from fetcher.errors import EmptyResult, FetcherError, InvalidRequest, PathNotFound
 from fetcher.formats.urls import origin_of, repository_key, split, without_secrets
 from fetcher.models import Manifest
+from fetcher.plan.ocm import Channel, parse
 from fetcher.settings import Settings
 
 if TYPE_CHECKING:
@@ -38,6 +40,10 @@ class WorkingCopies:
             return WorkingCopies()
         if server:
             raise InvalidRequest("--local works only without --server, which cannot see your files")
+        requests = [
+            *requests,
+            *(it for r in requests for it in revisions.values_requests(r).values()),
+        ]
         urls = list(dict.fromkeys(filter(None, map(_git_url, requests))))
         by_url: dict[str, Checkout] = {}
         for value in values:
@@ -58,15 +64,37 @@ class WorkingCopies:
         return bool(self) and _git_url(request) in self.by_url
 
     def stand_in(self, request: Request) -> Request:
-        """The request that reads the working copy. A pin on a tag or a commit is kept."""
-        if not self.covers(request):
-            return request
-        selector = revisions.selector_of(request)
-        if selector.commit or selector.tag:
+        """The request that reads the working copies. A pin on a tag or a commit is kept."""
+        moving = [
+            key
+            for key, own in revisions.values_requests(request).items()
+            if self.covers(own) and not self.by_url[_git_url(own) or ""].is_pin(key[1])
+        ]
+        return self.stand_in_for_values(self.stand_in_for_own(request), moving)
+
+    def stand_in_for_own(self, request: Request) -> Request:
+        """The same for the Subscription's own Channel alone."""
+        if not self.covers(request) or revisions.selector_of(request).is_pinned:
             return request
         from channels.git.local.backend import WORKING_COPY
 
-        return _self_contained(revisions.annotated(request, revisions.BRANCH, WORKING_COPY))
+        primary, _, _ = revisions.source_and_selector(request)
+        request = request | {
+            "subscription": _without(request["subscription"], {"secondaryChannel"})
+        }
+        return _self_contained(
+            revisions.annotated(request, revisions.BRANCH, WORKING_COPY), primary
+        )
+
+    def stand_in_for_values(self, request: Request, values: list[ValuesRef]) -> Request:
+        """The request that reads these of its values Channels from their working copies."""
+        if not values:
+            return request
+        from channels.git.local.backend import WORKING_COPY
+
+        refs = dict.fromkeys(values, f"refs/heads/{WORKING_COPY}")
+        names = (channel for channel, _ in values)
+        return reduce(_self_contained, names, revisions.with_values_refs(request, refs))
 
     def reworded(self, request: Request, error: FetcherError) -> FetcherError:
         """A file that the user can see may be missing, and its server is then not to blame."""
@@ -174,23 +202,20 @@ def _ports_differ(one: str, other: str) -> bool:
     return any(len(seen) > 1 for seen in ports.values())
 
 
-def _self_contained(request: Request) -> Request:
-    """The request without what only the server needs, since people keep no Secrets in Git.
+def _self_contained(request: Request, name: str) -> Request:
+    """The request without what only this Channel's server needs, as people keep no Secrets in Git.
 
     The Channel keeps a Secret or ConfigMap that is in the input, for the remote inputs.
     """
-    primary, subscription = revisions.channel_of(request), request["subscription"]
-    assert primary
     given = {(item.get("kind"), inputs.full_name(item)) for item in request["references"]}
-    fields = zip(("secretRef", "configMapRef"), primary.references(), strict=True)
-    absent = {name for name, reference in fields if reference not in given}
-    channels = [
-        _without(item, absent)
-        for item in request["channels"]
-        if inputs.full_name(item) == primary.metadata.full_name
-    ]
-    alone = _without(subscription, {"secondaryChannel"})
-    return request | {"subscription": alone, "channels": channels}
+
+    def trimmed(item: Manifest) -> Manifest:
+        references = parse(Channel, item, f"Channel {name}").references()
+        fields = zip(("secretRef", "configMapRef"), references, strict=True)
+        return _without(item, {field for field, reference in fields if reference not in given})
+
+    channels = [trimmed(it) if inputs.full_name(it) == name else it for it in request["channels"]]
+    return request | {"channels": channels}
 
 
 def _without(item: Manifest, fields: set[str]) -> Manifest:

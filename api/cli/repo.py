@@ -63,7 +63,7 @@ class Repo:
                 self.version and not self.chart
             ),
             "--chart with this URL means a Helm repository, which has no --path or --ref": (
-                self._is_helm and (self.path is not None or self.ref)
+                self._is_helm and not is_registry and (self.path is not None or self.ref)
             ),
             f"--namespace: {self.namespace!r} is not a valid name for a namespace": (
                 self.namespace is not None and not _NAMESPACE.fullmatch(self.namespace)
@@ -93,7 +93,9 @@ class Repo:
             spec |= {"name": self.chart.strip(), "packageFilter": wanted}
         subscription = self._object("Subscription", spec)
         if self.path:
-            subscription["metadata"]["annotations"] = {f"{OCM_GROUP}/git-path": self.path}
+            subscription["metadata"]["annotations"] = {
+                f"{OCM_GROUP}/{'oci' if self._is_helm else 'git'}-path": self.path
+            }
         channel = self._object("Channel", {"type": kind, "pathname": self.location})
         return {"subscription": subscription, "channels": [channel], "references": []}
 
@@ -132,8 +134,8 @@ class Repo:
             [checkout] = self.copies.by_url.values()
             branch = LOCAL_REF + (ref or "HEAD") if ref or checkout.is_bare else WORKING_COPY
             return [revisions.annotated(request, revisions.BRANCH, branch)]
-        names = revisions.git_annotations(ref) if ref else []
-        return [revisions.annotated(request, name, ref) for name in names] or [request]
+        names = [revisions.OCI_TAG] if self._is_helm else revisions.git_annotations(ref)
+        return [revisions.annotated(request, name, ref) for name in names] if ref else [request]
 
     def _lacks_ref(self, outcome: "AnswerOrError") -> bool:
         """Whether the ref itself is missing, and not one that a remote base names."""

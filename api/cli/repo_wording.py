@@ -14,6 +14,8 @@ _FLAGS = {
     "spec.name and spec.packageFilter": "--chart and --version",
     "spec.packageFilter.version": "--version",
     "spec.name": "--chart",
+    "the annotation oci-tag": "--ref",
+    "the annotation oci-path": "--path",
     "the channel's pathname": "--repo",
     "use a path within it, or a URL": "give --repo a folder that holds both, and add --path",
 }

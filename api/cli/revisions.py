@@ -1,18 +1,24 @@
 """Reads which source and revision a request selects, and points it at another revision."""
 
+import copy
 import re
+from collections.abc import Mapping
 from typing import Any
 
+from controller.objects import values_in_channels
 from fetcher.backend import Selector
-from fetcher.errors import PathNotFound, ServiceUnreachable
+from fetcher.errors import InvalidRequest, PathNotFound, ServiceUnreachable
 from fetcher.formats.objects import OCM_GROUP
 from fetcher.models import InputSource, ResolveResponse
 from fetcher.plan.ocm import Channel, Subscription, parse
 from fetcher.plan.targets import git_selector
 
 Request = dict[str, Any]
+ValuesRef = tuple[str, str]
+"""The full name of a values Channel, and a `ref` in it."""
 
 COMMIT, TAG, BRANCH = "git-desired-commit", "git-tag", "git-branch"
+OCI_TAG = "oci-tag"
 EXPLAIN_ONLY = {"explainOnly": True}
 
 
@@ -62,11 +68,41 @@ def annotated(request: Request, name: str, value: str) -> Request:
     """A copy of the request in which this OCM annotation alone selects the revision."""
     subscription = request["subscription"]
     metadata = subscription["metadata"]
-    chosen = dict.fromkeys((COMMIT, TAG, BRANCH, "github-branch"), "") | {name: value}
+    chosen = dict.fromkeys((COMMIT, TAG, "git-tag-range", BRANCH, "github-branch"), "") | {
+        name: value
+    }
     added = {f"{OCM_GROUP}/{key}": text for key, text in chosen.items()}
     annotations = (metadata.get("annotations") or {}) | added
     changed = subscription | {"metadata": metadata | {"annotations": annotations}}
     return request | {"subscription": changed}
+
+
+def values_requests(request: Request) -> dict[ValuesRef, Request]:
+    """For each of its values Channels, a request whose own Channel that one is.
+
+    A `ref` may be a branch, a tag or a commit, so these requests select no revision yet.
+    """
+    try:
+        subscription = subscription_of(request)
+    except InvalidRequest:
+        return {}  # The plan stage reports it, with the Subscription's name.
+    metadata = {"name": subscription.metadata.name, "namespace": subscription.metadata.namespace}
+    return {
+        (channel, ref): request
+        | {"subscription": {"metadata": metadata, "spec": {"channel": channel}}}
+        for channel, ref in subscription.values_channels()
+    }
+
+
+def with_values_refs(request: Request, refs: Mapping[ValuesRef, str]) -> Request:
+    """A copy of the request in which these values Channels have another `ref`."""
+    if not refs:
+        return request
+    parsed, subscription = subscription_of(request), copy.deepcopy(request["subscription"])
+    for _, item in values_in_channels(subscription["spec"]):
+        key = parsed.channel_name(item["channel"].strip()), (item.get("ref") or "").strip()
+        item |= {"ref": refs[key]} if key in refs else {}
+    return request | {"subscription": subscription}
 
 
 def inputs_of(answer: ResolveResponse) -> list[InputSource]:

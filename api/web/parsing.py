@@ -43,7 +43,13 @@ class YamlQuery(Polling):
         """A `+` that was not escaped, such as that of a time zone, arrives as a space."""
         return value.replace(" ", "+") if isinstance(value, str) else value
 
-    @field_validator("known_digest", "known_result_digest", "known_revision", "release_revision")
+    @field_validator(
+        "known_digest",
+        "known_result_digest",
+        "known_revision",
+        "known_values_revisions",
+        "release_revision",
+    )
     @classmethod
     def _zero_is_default(cls, value: object, info: ValidationInfo) -> object:
         return value or cls.model_fields[str(info.field_name)].default

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from botocore import exceptions
 
+from channels.transport.aws import NO_IDENTITY
 from fetcher.backend import RevisionGone, Source
 from fetcher.errors import (
     FetcherError,
@@ -22,12 +23,6 @@ _WRONG_REGION = (
     "InvalidRegion",
     "PermanentRedirect",
 )
-_NO_IDENTITY = (
-    exceptions.NoCredentialsError,
-    exceptions.PartialCredentialsError,
-    exceptions.CredentialRetrievalError,
-    exceptions.ProfileNotFound,
-)
 
 
 @contextmanager
@@ -38,7 +33,7 @@ def translated(source: Source, key: str | None = None) -> Iterator[None]:
         raise
     except exceptions.ClientError as error:
         raise _error_for_response(error, source, key) from None
-    except _NO_IDENTITY:
+    except NO_IDENTITY:
         raise SourceAuthFailed(
             f"the service has no AWS identity to read {source} with; give the channel a Secret"
         ) from None

@@ -5,22 +5,20 @@ boto3 signs each request and parses each response, but does not send anything to
 TLS settings and the deadline apply as they do to every other source.
 """
 
-import io
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from botocore.awsrequest import AWSPreparedRequest, AWSResponse
 from cachetools import LRUCache
-from urllib3 import HTTPResponse
 
 from channels.bucket.failures import object_changed, translated
 from channels.bucket.listing import ListedObject
 from channels.bucket.location import locate
 from channels.bucket.login import ClientFactory
-from channels.transport import Deadline, Http
+from channels.transport import Deadline, Http, aws
 from fetcher.backend import Source
 from fetcher.errors import SourceInvalid
 from fetcher.settings import Settings
@@ -101,27 +99,8 @@ class Bucket:
             yield
 
     def _send(self, request: AWSPreparedRequest, **_: Any) -> AWSResponse:
-        headers = {name: _text(value) for name, value in request.headers.items()}
-        # Redirects are not followed, since they would send the signature to another host. boto3
-        # handles a redirect to another region itself.
-        with self._http.request(
-            replace(self._source, url=request.url),
-            request.method,
-            request.url,
-            self._call.deadline,
-            headers | {"Accept-Encoding": "identity"},
-            follow=False,
-            known_as=self._known_as,
-        ) as response:
-            if response.status in (408, 429) or (response.status >= 500 and response.status != 501):
-                response.raise_for_status()
-            body = response.read("max_file_bytes", f"the size of {response.shown}", decode=False)
-        raw = HTTPResponse(io.BytesIO(body), preload_content=False)
-        return AWSResponse(request.url, response.status, cast(Any, dict(response.headers)), raw)
-
-
-def _text(value: str | bytes) -> str:
-    return value.decode() if isinstance(value, bytes) else value
+        source = replace(self._source, url=request.url)
+        return aws.send(self._http, source, request, self._call.deadline, self._known_as)
 
 
 def _bare(etag: str) -> str:

@@ -25,7 +25,7 @@ from channels.git.objects import GitObject
 from channels.git.pack import Incomplete
 from channels.git.partial import Lessons, PartsFetch, open_commit
 from channels.git.protocol import SSH_SCHEMES, NoSuchObject, Remote
-from channels.git.selection import select
+from channels.git.selection import TAGS, select
 from channels.git.signatures import check_signature
 from channels.git.store import Extent, GitStore, GitStores, TooLarge
 from channels.git.stream import Malformed, Refused, Truncated
@@ -68,7 +68,7 @@ class GitBackend:
         self._stores = GitStores(context.disk)
         self._http = GitHttpClient(context.settings)
         self._histories = Histories(self._stores, context)
-        self._lfs = LfsClient(self._http.http, self._lfs_login, context.settings)
+        self._lfs = LfsClient(self._http.http, self._http.logins, self._lfs_login, context.settings)
         self._ssh: SshClient | None = None
         self._lock = threading.Lock()
 
@@ -80,7 +80,10 @@ class GitBackend:
             remote = self._remote(source, deadline)
             search = partial(self._histories.search, source, remote, deadline)
             ref = select(remote, source, selector, search)
-        return Revision(ref.peeled, ref.peeled, ref, warnings=remote.warnings, ref=ref.name)
+        tag = ref.name.removeprefix(TAGS) if ref.name.startswith(TAGS) else ""
+        return Revision(
+            ref.peeled, ref.peeled, ref, warnings=remote.warnings, ref=ref.name, tag=tag
+        )
 
     def open(self, source: Source, revision: Revision) -> Tree:
         deadline = Deadline(self._settings)

@@ -4,19 +4,19 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from urllib.parse import unquote
+from functools import partial
 
 from cachetools import LRUCache
 from urllib3.util import parse_url
 
 from channels.git.conversation import Conversation, StatelessClient
+from channels.git.login import GitLogins
 from channels.git.protocol import PackRequest, Ref, RefFilter
 from channels.git.screening import Advertisement, read_advertisement
 from channels.git.stream import Malformed, Refused, Stream, Truncated
-from channels.transport import Deadline, Http, Response, basic_auth
+from channels.transport import Deadline, Http, Response
 from fetcher.backend import Source
 from fetcher.errors import SourceInvalid, SourceNotFound
-from fetcher.formats.urls import split
 from fetcher.models import Notice
 from fetcher.settings import Settings
 
@@ -39,6 +39,7 @@ class GitHttpClient:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.http = Http(settings)
+        self.logins = GitLogins(self.http)
         self._lock = threading.Lock()
         self._known = LRUCache[str, _Endpoint](_KNOWN_SOURCES)
 
@@ -148,10 +149,11 @@ class HttpRemote:
     def _request(
         self, method: str, url: str, headers: dict[str, str], body: bytes | None = None
     ) -> AbstractContextManager[Response]:
-        login = authorization(self._source)
-        return self._client.http.request(
-            self._source, method, url, self._deadline, _AGENT | headers, body, login
+        source, deadline = self._source, self._deadline
+        send = partial(
+            self._client.http.request, source, method, url, deadline, _AGENT | headers, body
         )
+        return self._client.logins.request(source, deadline, send)
 
     def _body(self, response: Response, kind: str) -> Stream:
         response.raise_for_status()
@@ -168,17 +170,6 @@ class HttpRemote:
                 "give the repository's clone URL (plain file servers are not supported)"
             )
         return Stream(response.chunks(), self._settings)
-
-
-def authorization(source: Source) -> str | None:
-    """The Authorization header for the source. The URL supplies what the Secret leaves out."""
-    if header := source.credential("authHeader"):
-        return header
-    url = split(source.url)
-    user = source.credential("user", "username") or unquote(url.username or "")
-    token = source.credential("accessToken", "password") or unquote(url.password or "")
-    # Most hosts that need only a token accept any user name with it.
-    return basic_auth(user or "git", token) if user or token else None
 
 
 def url_under(url: str, path: str, parameter: str = "") -> str:

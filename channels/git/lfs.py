@@ -13,12 +13,14 @@ import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import TypeVar
 
 import orjson
 from pydantic import BaseModel, ValidationError
 
-from channels.git.http import authorization, url_under
+from channels.git.http import url_under
+from channels.git.login import GitLogins
 from channels.git.protocol import SSH_SCHEMES
 from channels.transport import Deadline, Http, Response
 from fetcher.backend import MemoryTree, Revision, Selector, Source, Tree
@@ -72,8 +74,11 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 class LfsClient:
-    def __init__(self, http: Http, ssh_login: SshLogin, settings: Settings) -> None:
-        self._http, self._ssh_login, self._settings = http, ssh_login, settings
+    def __init__(
+        self, http: Http, logins: GitLogins, ssh_login: SshLogin, settings: Settings
+    ) -> None:
+        self._http, self._logins = http, logins
+        self._ssh_login, self._settings = ssh_login, settings
 
     def pin(self, server: Source, selector: Selector, deadline: Deadline) -> Revision:
         for found in self._batch(server, [selector.digest], deadline).values():
@@ -164,17 +169,19 @@ class LfsClient:
             raise SourceInvalid(f"{server} named an address that is not an HTTP(S) URL")
         target = server.towards(LFS_TYPE, action.href)
         login = headers.pop("Authorization", None)
-        if not login and log_in:
-            login = authorization(server if origin == origin_of(server.url) else target)
-        return self._http.request(
+        send = partial(
+            self._http.request,
             target.trusting(server),
             "POST" if body else "GET",
             action.href,
             deadline,
             _AGENT | {"Accept-Encoding": "identity"} | headers,
             body,
-            login,
         )
+        if login or not log_in:
+            return send(login)
+        holder = server if origin == origin_of(server.url) else target
+        return self._logins.request(holder, deadline, send)
 
 
 def _parts(name: str) -> tuple[str, int]:

@@ -7,7 +7,9 @@ from channels.git.objects import OBJECT_ID
 from channels.git.protocol import Ref, RefFilter, Remote
 from fetcher.backend import Selector, Source
 from fetcher.errors import InvalidRequest, RevisionNotFound
+from fetcher.formats.semver import best, highest
 
+TAGS = "refs/tags/"
 _DIGITS = re.compile(r"[0-9a-f]{4,64}")
 # With fewer digits, the name of a deleted tag such as `2024` could well match some commit.
 _DIGITS_IN_REF = re.compile(r"[0-9a-f]{7,64}")
@@ -22,6 +24,8 @@ def select(remote: Remote, source: Source, selector: Selector, search: Search) -
     loose = "" if selector.tag or selector.branch else selector.ref.lower()
     if selector.commit or OBJECT_ID.fullmatch(loose):
         return _commit(remote, source, selector.commit or loose, search)
+    if selector.tag_range and not selector.tag:
+        return _highest_tag(remote, source, selector.tag_range)
     described, names = _candidates(selector)
     if not all(map(_REF_NAME.fullmatch, names)):
         raise InvalidRequest(f"the {described} is not a valid Git ref name")
@@ -32,6 +36,21 @@ def select(remote: Remote, source: Source, selector: Selector, search: Search) -
     if _DIGITS_IN_REF.fullmatch(loose):
         return _abbreviated(source, loose, search, "branch, tag or commit")
     raise RevisionNotFound(f"{source} has no {described}; {_hint(selector)}")
+
+
+def _highest_tag(remote: Remote, source: Source, constraint: str) -> Ref:
+    refs = remote.refs(RefFilter((TAGS,)))
+    # A bare number is a date, a build, or a name like `v1` that moves, and no version. Of equal
+    # versions the first wins, so the order must not be the server's.
+    tags = sorted(
+        (name.removeprefix(TAGS) for name in refs if "." in name),
+        key=lambda tag: (-tag.partition("-")[0].count("."), tag),
+    )
+    if tag := best(tags, constraint):
+        return refs[TAGS + tag]
+    listed = ", ".join(highest(tags))
+    hint = f"the highest are {listed}" if listed else "none of its tags is a version like v1.2.3"
+    raise RevisionNotFound(f"{source} has no tag in the git-tag-range {constraint!r}; {hint}")
 
 
 def _commit(remote: Remote, source: Source, text: str, search: Search) -> Ref:

@@ -2,7 +2,8 @@
 
 `pin` selects a version from an index (repository.py) or an OCI registry (registry.py). `open`
 downloads the archive, verifies its digest and unpacks it in memory. The root of the tree is the
-chart's folder.
+chart's folder. In a registry, a Channel may also select an artifact of manifests, which is unpacked
+as it is.
 """
 
 from channels.helm.registry import Registries
@@ -11,7 +12,7 @@ from channels.helm.version import ChartVersion
 from channels.transport import Deadline, Http
 from fetcher.backend import Context, MemoryTree, Revision, RevisionGone, Selector, Source, Tree
 from fetcher.errors import ChartNotFound, InvalidRequest, VerificationFailed
-from fetcher.formats.archive import unpack
+from fetcher.formats.archive import unpack, unpack_artifact
 
 
 class HelmBackend:
@@ -24,13 +25,14 @@ class HelmBackend:
     def pin(self, source: Source, selector: Selector) -> Revision:
         if not selector.chart:
             raise InvalidRequest(f"spec.name must name a chart of {source}")
-        chart_version = self._find(source, selector, Deadline(self._settings))
-        return Revision(
-            chart_version.version,
-            chart_version.digest,
-            (selector, chart_version),
-            chart_version.size,
-        )
+        found = self._find(source, selector, Deadline(self._settings))
+        handle = selector, found
+        if not (found.is_artifact or selector.tag):
+            return Revision(found.version, found.digest, handle, found.size)
+        # A tag can be moved, so only the digest says what was taken.
+        name, is_artifact = f"sha256:{found.manifest}", found.is_artifact
+        key = f"artifact-{found.digest}" if is_artifact else found.digest
+        return Revision(name, key, handle, tag=found.tag, is_artifact=is_artifact)
 
     def open(self, source: Source, revision: Revision) -> Tree:
         selector, chart_version = revision.handle
@@ -45,7 +47,8 @@ class HelmBackend:
                     f"{chart_version.shown} was replaced while it was read"
                 ) from None
             raise
-        return MemoryTree(unpack(archive, chart_version.shown, self._settings, deadline.check))
+        read = unpack_artifact if chart_version.is_artifact else unpack
+        return MemoryTree(read(archive, chart_version.shown, self._settings, deadline.check))
 
     def _find(self, source: Source, selector: Selector, deadline: Deadline) -> ChartVersion:
         is_oci = source.url.lower().startswith("oci://")

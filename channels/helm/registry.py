@@ -1,7 +1,8 @@
 """Finds charts in an OCI registry.
 
 A chart version is a tag. The tag points to a manifest, which names two blobs: a config with the
-chart's metadata, and the archive. Each is verified against its SHA-256.
+chart's metadata, and the archive. Each is verified against its SHA-256. An artifact that
+`flux push artifact` made has the same form, with another media type and no metadata.
 
 An exact version or a digest is looked up with one HEAD request. A range needs the list of tags,
 whose versions are tried from the highest down until one has the wanted keywords. What a manifest
@@ -11,7 +12,7 @@ neither. registry_client.py handles the login.
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +21,7 @@ from urllib.parse import urljoin
 
 from requests.utils import parse_header_links
 
+from channels.helm.ecr import EcrLogins
 from channels.helm.registry_client import LoginCache, RegistryClient, json_of, parse_object
 from channels.helm.version import ChartVersion, bare_digest, has_keywords, no_match, strings_in
 from channels.transport import Deadline, Http, Response
@@ -36,9 +38,12 @@ from fetcher.formats.semver import Version, best
 from fetcher.formats.urls import origin_of
 
 _CHART_LAYERS = ("application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/tar+gzip")
+_FLUX_LAYER = "application/vnd.cncf.flux.content.v1.tar+gzip"
 # What registries, and proxies in front of them, answer if they take only GET.
 _NO_HEAD = (400, 403, 405, 501)
 _MOST_MANIFESTS = 16
+_NO_CHART = "is not a Helm chart; push it with `helm push`"
+_NEITHER = f"{_NO_CHART}, or push manifests with `flux push artifact`"
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 # Among tags, Helm accepts only versions with three numbers, and not `1.2` or `20260101`.
 _WHOLE_VERSION = re.compile(r"v?[0-9]+\.[0-9]+\.[0-9]+([-+][0-9A-Za-z.+-]+)?")
@@ -49,41 +54,59 @@ class _Artifact:
     """What a manifest and its config say about a chart. `archive` is the digest of its blob."""
 
     archive: str
-    version: str
-    keywords: tuple[str, ...]
+    version: str = ""
+    keywords: tuple[str, ...] = ()
+    is_chart: bool = True
 
 
 class Registries:
     def __init__(self, http: Http, context: Context) -> None:
         self._http = http
         self._settings = context.settings
-        self._logins = LoginCache()
+        self._logins, self._ecr = LoginCache(), EcrLogins(http, self._settings)
         self._artifacts: MemoryCache[tuple[str, ...], _Artifact] = MemoryCache(
             context.memory, lambda artifact: len(repr(artifact)) + 500
         )
 
     def find(self, source: Source, selector: Selector, deadline: Deadline) -> ChartVersion:
-        client = RegistryClient(self._http, self._logins, source, selector.chart)
+        client = RegistryClient(self._http, self._logins, self._ecr, source, selector.chart)
         seen: list[str] = []
-        for version, digest in self._candidates(client, selector, deadline, seen):
+        for tag, digest in self._candidates(client, selector, deadline, seen):
             artifact = self._artifact(client, digest, deadline)
-            version = version or artifact.version
-            if best([version], selector.version) and has_keywords(selector, artifact.keywords):
-                download = partial(_blob, client, artifact.archive, "max_chart_bytes")
-                shown = f"{selector.chart} {version} in {source}"
+            if not (artifact.is_chart or selector.takes_artifacts):
+                raise ChartNotFound(f"{client.shown}@{digest} {_NO_CHART}")
+            version = artifact.version if selector.tag else tag or artifact.version
+            is_wanted = best([version], selector.version) and has_keywords(
+                selector, artifact.keywords
+            )
+            if is_wanted or not artifact.is_chart:
                 return ChartVersion(
-                    version, bare_digest(artifact.archive), shown, download, 0, bare_digest(digest)
+                    version,
+                    bare_digest(artifact.archive),
+                    f"{selector.chart} {tag or version or digest} in {source}",
+                    partial(_blob, client, artifact.archive, "max_chart_bytes"),
+                    manifest=bare_digest(digest),
+                    is_artifact=not artifact.is_chart,
+                    tag=tag.replace("+", "_"),
                 )
         raise no_match(str(source), selector, seen)
 
     def _candidates(
         self, client: RegistryClient, selector: Selector, deadline: Deadline, seen: list[str]
     ) -> Iterator[tuple[str, str]]:
-        """Yield each version and its manifest's digest, best first. Add listed tags to `seen`."""
+        """Yield each tag and its manifest's digest, best first. Add listed tags to `seen`."""
         wanted = selector.version.strip()
         if selector.digest:
             if digest := _digest_of(client, _reference(selector.digest), deadline):
                 yield "", digest
+            return
+        if selector.tag:
+            if not (digest := _digest_of(client, selector.tag, deadline)):
+                raise ChartNotFound(
+                    f"{client.shown} has no tag {selector.tag}; check spec.name and the annotation "
+                    "oci-tag"
+                )
+            yield selector.tag, digest
             return
         if _WHOLE_VERSION.fullmatch(wanted) and (digest := _digest_of(client, wanted, deadline)):
             yield wanted, digest
@@ -170,9 +193,13 @@ def _read_artifact(client: RegistryClient, digest: str, deadline: Deadline) -> _
     if isinstance(listed := manifests[0].get("manifests"), list) and len(listed) <= _MOST_MANIFESTS:
         manifests = [_manifest(client, it, deadline) for it in map(_digest_in, listed) if it]
     charts = {blobs for manifest in manifests if (blobs := _chart_blobs(manifest))}
+    folders = {blob for manifest in manifests for blob in _layers(manifest, [_FLUX_LAYER])}
+    if len(folders) == 1 and not charts:
+        return _Artifact(folders.pop(), is_chart=False)
     if len(charts) != 1:
-        fault = "has several Helm charts" if charts else "is not a Helm chart"
-        raise ChartNotFound(f"{client.shown}@{digest} {fault}; push it with `helm push`")
+        several = "Helm charts" if charts else "archives of manifests"
+        fault = f"has several {several}; push only one" if charts or folders else _NEITHER
+        raise ChartNotFound(f"{client.shown}@{digest} {fault}")
     archive, config = charts.pop()
     content = _blob(client, config, "max_file_bytes", deadline)
     metadata = parse_object(_verified(content, config, client), client.shown)
@@ -188,10 +215,16 @@ def _manifest(client: RegistryClient, digest: str, deadline: Deadline) -> dict[s
 
 def _chart_blobs(manifest: dict[str, Any]) -> tuple[str, str] | None:
     """The digests of the archive and of the config, or None if the manifest is not a chart's."""
-    layers = listed if isinstance(listed := manifest.get("layers"), list) else []
-    charts = [it for it in layers if isinstance(it, dict) and it.get("mediaType") in _CHART_LAYERS]
-    archive, config = _digest_in(charts[0] if charts else None), _digest_in(manifest.get("config"))
+    archive = next(iter(_layers(manifest, _CHART_LAYERS)), None)
+    config = _digest_in(manifest.get("config"))
     return (archive, config) if archive and config else None
+
+
+def _layers(manifest: dict[str, Any], types: Sequence[str]) -> list[str]:
+    """The digests of the layers that have one of these media types."""
+    layers = listed if isinstance(listed := manifest.get("layers"), list) else []
+    wanted = (it for it in layers if isinstance(it, dict) and it.get("mediaType") in types)
+    return list(filter(None, map(_digest_in, wanted)))
 
 
 def _blob(client: RegistryClient, digest: str, limit: str, deadline: Deadline) -> bytes:

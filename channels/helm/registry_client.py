@@ -3,6 +3,7 @@
 A 401 response says how to log in. For a Bearer challenge, the channel's credentials are exchanged
 for a token at the service and for the scope that the challenge names. For any other, they are sent
 directly. The request is then repeated, and the header that worked is reused for a minute.
+Amazon ECR gets a token from AWS instead (ecr.py).
 """
 
 import re
@@ -10,12 +11,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 import orjson
 from cachetools import TTLCache
 
+from channels.helm.ecr import EcrLogins
 from channels.transport import Deadline, Http, Response, login_of
 from fetcher.backend import Source
 from fetcher.errors import InvalidRequest, SourceAuthFailed, SourceInvalid
@@ -51,7 +54,9 @@ class LoginCache:
 
 
 class RegistryClient:
-    def __init__(self, http: Http, logins: LoginCache, source: Source, chart: str) -> None:
+    def __init__(
+        self, http: Http, logins: LoginCache, ecr: EcrLogins, source: Source, chart: str
+    ) -> None:
         parts = urlsplit(source.url if origin_of(source.url) else "")
         self._name = f"{parts.path.strip('/')}/{chart}".lstrip("/")
         if (
@@ -67,14 +72,23 @@ class RegistryClient:
             )
         scheme = "http" if is_true(source.config.get("plainHTTP")) else "https"
         host = "registry-1.docker.io" if parts.netloc == "docker.io" else parts.netloc
-        self._http, self._logins = http, logins
+        self._http, self._logins, self._ecr = http, logins, ecr
         self._source = replace(source, url=f"{scheme}://{host}")
         self.base = f"{self._source.url}/v2/{self._name}/"
         self.shown = f"oci://{parts.netloc}/{self._name}"
         self.key = (source.identity, self._name)
 
+    def request(
+        self, method: str, url: str, deadline: Deadline
+    ) -> AbstractContextManager[Response]:
+        if self._ecr.applies_to(self._source):
+            return self._ecr.request(
+                self._source, deadline, partial(self._send, method, url, deadline)
+            )
+        return self._answering_challenge(method, url, deadline)
+
     @contextmanager
-    def request(self, method: str, url: str, deadline: Deadline) -> Iterator[Response]:
+    def _answering_challenge(self, method: str, url: str, deadline: Deadline) -> Iterator[Response]:
         # Listing tags may need another scope than pulling, so each has a token of its own.
         is_pull = url.startswith((f"{self.base}manifests/", f"{self.base}blobs/"))
         key = (*self.key, "pull" if is_pull else "list")
@@ -109,6 +123,7 @@ class RegistryClient:
     def _authorization_for(self, challenge: str, deadline: Deadline) -> str | None:
         bearer = re.search(r"(?i)(?:^|,)\s*bearer\s(.*)", challenge[:4096])
         if bearer is None:
+            self._ecr.explain_missing_login(self._source)
             return login_of(self._source)
         found = reversed(_PARAMETER.findall(bearer[1]))
         parameters = {name.lower(): quoted or bare for name, quoted, bare in found}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from channels.transport import Deadline
 from fetcher.backend import Selector
 from fetcher.errors import ChartNotFound, VerificationFailed
-from fetcher.formats.semver import Version
+from fetcher.formats.semver import highest
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,10 @@ class ChartVersion:
     """The SHA-256 of the OCI manifest, if the chart is in a registry."""
     remedy: str = "publish the chart again"
     """What to do if the archive has another digest."""
+    is_artifact: bool = False
+    """The archive is not a chart's, but a folder of manifests that Flux has pushed."""
+    tag: str = ""
+    """The OCI tag that it was found under."""
 
     @classmethod
     def of(cls, version: str, shown: str, archive: bytes) -> "ChartVersion":
@@ -59,7 +63,8 @@ def no_match(place: str, selector: Selector, versions: Iterable[str]) -> ChartNo
         "the label selector" if selector.keywords else "",
     ]
     wanted = " and ".join(filter(None, demands))
-    parsed = {text: version for text in versions if (version := Version.parse(text))}
-    highest = ", ".join(sorted(parsed, key=parsed.__getitem__, reverse=True)[:5])
-    hint = f"the highest are {highest}" if highest else "check spec.name and spec.packageFilter"
+    listed = ", ".join(highest(versions))
+    hint = f"the highest are {listed}" if listed else "check spec.name and spec.packageFilter"
+    if selector.takes_artifacts and not (listed or selector.digest):
+        hint += ", or name a tag that is no version in the annotation oci-tag"
     return ChartNotFound(f"no version of {selector.chart!r} in {place} meets {wanted}; {hint}")

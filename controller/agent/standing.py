@@ -61,6 +61,7 @@ class Standing:
 def applied(answer: Answer, caveats: Sequence[Caveat]) -> Standing:
     source, result = answer.response.source, answer.result
     message = f"Applied {len(result.resources)} objects of {source.channel} at {source.revision}"
+    message += f" (tag {source.tag})" if source.tag else ""
     # Tests are never run, so leaving out their hooks is nothing to report.
     if skipped := [item for item in result.skipped if item.reason != "a test hook"]:
         message += f"; skipped {len(skipped)}, first {skipped[0].origin}"

@@ -102,7 +102,7 @@ class Surveyor:
         peers = latest = await ask(not_before)
         for _ in range(_MAX_ROUNDS - 1):
             sources = _sources(latest).values()
-            if len({source.revision for source in sources}) <= 1:
+            if len(set(_revisions(latest).values())) <= 1:
                 break
             earlier, latest = latest, await ask(max(source.observed_at for source in sources))
             if _revisions(latest) == _revisions(earlier):
@@ -182,5 +182,5 @@ def _sources(peers: list[Peer]) -> dict[tuple[str, bool], SourceInfo]:
     return {(p.name, p.is_pending): p.answer.response.source for p in resolved if p.answer}
 
 
-def _revisions(peers: list[Peer]) -> dict[tuple[str, bool], str]:
-    return {key: source.revision for key, source in _sources(peers).items()}
+def _revisions(peers: list[Peer]) -> dict[tuple[str, bool], tuple[str, str | None]]:
+    return {key: (it.revision, it.values_revisions) for key, it in _sources(peers).items()}

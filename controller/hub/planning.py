@@ -1,7 +1,7 @@
 """Checks a Subscription against its source, and plans what each chosen cluster's work holds."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
 from controller.errors import LabelMissing
@@ -11,7 +11,7 @@ from controller.hub.placement import Choice
 from controller.hub.rights import gains_rights_unasked, has_cluster_admin
 from controller.hub.rollout.planner import Planner
 from controller.hub.rollout.strategy import read_strategy
-from controller.hub.rollout.versions import PINNED_TYPES, Version, latest
+from controller.hub.rollout.versions import Version, VersionId, latest
 from controller.hub.source import Head, SourceWatch, Variant, variant_of
 from controller.hub.templates import SKIP_VALIDATION, Template, template_of
 from controller.hub.variables import check_variables, for_cluster
@@ -22,7 +22,7 @@ from controller.objects import SubscriptionObject, key_of
 from controller.runtime.request import RequestBuilder
 from fetcher.errors import MissingReference, SourceUnreachable, UnsupportedChannel
 from fetcher.formats.objects import is_true
-from fetcher.models import ResolveRequest
+from fetcher.models import Manifest, ResolveRequest
 
 
 class Planning:
@@ -34,7 +34,7 @@ class Planning:
         self.source = SourceWatch(context.options, context.runtime, on_news)
         self.head: Head | None = None
         """The source as the last plan found it, unless that had no need to ask."""
-        self._refused: dict[str, tuple[str, str]] = {}
+        self._refused: dict[str, VersionId] = {}
         """The id of the version that each cluster's work was last refused with."""
 
     async def plan(
@@ -89,21 +89,16 @@ class Planning:
     ) -> Version:
         """The version in the works that is as good as the head, or else a new one."""
         held = [work.content.stage.version for work in works.values() if work.content.stage]
-        revision = head.revision if head.source_type in PINNED_TYPES else ""
         known = latest(version for version in held if version.template.digest == template.digest)
         if held and head.is_secondary:
             # The secondary Channel may lag, and its revision would then roll the fleet back.
             if known:
                 return known
             raise SourceUnreachable("the edit is rolled out once the primary Channel answers")
-        if known and known.source_type == head.source_type:
-            if known.revision == revision:
-                return known
-            is_git, commits = head.source_type == "git", (known.revision, revision)
-            if is_git and not await self.source.changes_inputs(base, variants, *commits):
-                return known
+        if known and not await self.source.changes_inputs(base, variants, known.pins, head.pins):
+            return known
         order = 1 + max((version.order for version in held), default=0)
-        return Version(template, head.source_type, revision, order)
+        return Version(template, head.pins.source_type, head.pins.revision, order, head.pins.values)
 
 
 def skips_validation(subscription: SubscriptionObject) -> bool:
@@ -123,7 +118,8 @@ def _variants(template: Template, choice: Choice) -> list[Variant]:
 def _git_filter(subscription: SubscriptionObject, request: ResolveRequest) -> dict[str, str]:
     """The data of the `filterRef` ConfigMap, which only a Git Channel uses."""
     name = Fields(subscription.spec).at("packageFilter").at("filterRef").text("name")
-    if not (name and _channel_types(request) & {"git", "github"}):
+    own = (item for item in request.channels if key_of(item) in subscription.own_channels.values())
+    if not (name and _types_of(own) & {"git", "github"}):
         return {}
     for item in request.references:
         if (item.get("kind"), key_of(item)) == (CONFIG_MAP.name, (subscription.namespace, name)):
@@ -135,12 +131,12 @@ def _git_filter(subscription: SubscriptionObject, request: ResolveRequest) -> di
 
 
 def _refuse_namespace_channels(request: ResolveRequest) -> None:
-    if "namespace" in _channel_types(request):
+    if "namespace" in _types_of(request.channels):
         raise UnsupportedChannel(
             "a Channel of the type Namespace cannot be delivered; publish its objects to Git or a "
             "bucket"
         )
 
 
-def _channel_types(request: ResolveRequest) -> set[str]:
-    return {Fields(channel).at("spec").text("type").strip().lower() for channel in request.channels}
+def _types_of(channels: Iterable[Manifest]) -> set[str]:
+    return {Fields(channel).at("spec").text("type").strip().lower() for channel in channels}

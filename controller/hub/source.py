@@ -18,7 +18,7 @@ from typing import NamedTuple
 from controller.apply.hooks import refuse_unsupported
 from controller.hub import rights
 from controller.hub.options import HubOptions
-from controller.hub.rollout.versions import pin
+from controller.hub.rollout.versions import Pins, pin, pins_of
 from controller.hub.templates import Template
 from controller.objects import MANUAL_REFRESH, SubscriptionObject, annotations_of, key_of
 from controller.runtime.context import ControllerContext
@@ -43,8 +43,7 @@ class Variant(NamedTuple):
 class Head(NamedTuple):
     """What the source has now."""
 
-    source_type: str
-    revision: str
+    pins: Pins
     is_secondary: bool
     is_blocked: bool
     """A time window is closed."""
@@ -69,7 +68,7 @@ class SourceWatch:
         self._is_refresh = self._is_patient = False
         self._rendered: tuple[object, list[Manifest] | None] = None, None
         self._inputs_for: tuple[list[Manifest], list[Manifest]] = [], []
-        self._inputs: dict[tuple[str, str, str], str | None] = {}
+        self._inputs: dict[tuple[Pins, str, str], str | None] = {}
 
     async def head(
         self, base: ResolveRequest, variants: Sequence[Variant], is_staged: bool, is_patient: bool
@@ -102,14 +101,19 @@ class SourceWatch:
                 await first_of(self._asked.wait(), self._follow(self._question))
 
     async def changes_inputs(
-        self, base: ResolveRequest, variants: Iterable[Variant], commit: str, newer: str
+        self, base: ResolveRequest, variants: Iterable[Variant], pins: Pins, newer: Pins
     ) -> bool:
-        """Whether any variant reads something else at the newer commit, or cannot be read."""
+        """Whether any variant reads something else at the newer commits, or cannot be read."""
+        if pins == newer:
+            return False
+        # Another chart or artifact is always news. A registry may drop the one that lost its tag.
+        if (pins.source_type, newer.source_type) != ("git", "git") and pins[:2] != newer[:2]:
+            return True
         if self._inputs_for != (named := (base.channels, base.references)):
             self._inputs_for, self._inputs = named, {}
-        self._inputs = {key: v for key, v in self._inputs.items() if key[0] in (commit, newer)}
+        self._inputs = {key: v for key, v in self._inputs.items() if key[0] in (pins, newer)}
         for variant in variants:
-            before, after = [await self._inputs_at(base, variant, at) for at in (commit, newer)]
+            before, after = [await self._inputs_at(base, variant, at) for at in (pins, newer)]
             if before != after or after is None:
                 return True
         return False
@@ -123,11 +127,9 @@ class SourceWatch:
         for variant in variants[:_VARIANTS_TRIED]:
             await rights.refuse_moves(resolve, _request(base, variant))
 
-    async def _inputs_at(self, base: ResolveRequest, variant: Variant, commit: str) -> str | None:
-        if (key := (commit, variant.template.digest, variant.cluster)) not in self._inputs:
-            request = _request(
-                base, variant._replace(template=pin(variant.template, "git", commit))
-            )
+    async def _inputs_at(self, base: ResolveRequest, variant: Variant, pins: Pins) -> str | None:
+        if (key := (pins, variant.template.digest, variant.cluster)) not in self._inputs:
+            request = _request(base, variant._replace(template=pin(variant.template, pins)))
             try:
                 answer = await ServiceClient(self._context).resolve(request)
                 self._inputs[key] = answer.response.source.inputs_digest
@@ -158,7 +160,11 @@ class SourceWatch:
         if seconds is None:
             await asyncio.Event().wait()
         elif period:
-            known = {"known_revision": answer.response.source.revision}
+            source = answer.response.source
+            known = {
+                "known_revision": source.revision,
+                "known_values_revisions": source.values_revisions,
+            }
             polled = replace(answer, request=answer.request.model_copy(update=known))
             await self._service.await_change(polled, seconds, period)
         else:
@@ -197,7 +203,7 @@ class SourceWatch:
             except FetcherError as error:
                 self._rendered = None if error.retryable else inputs, None
         is_blocked = answer.response.schedule.blocked
-        return Head(source.type, source.revision, source.secondary, is_blocked, self._rendered[1])
+        return Head(pins_of(source), source.secondary, is_blocked, self._rendered[1])
 
     def _publish(self, question: Question, outcome: Head | Exception) -> None:
         if question is self._question:

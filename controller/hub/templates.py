@@ -33,9 +33,11 @@ from fetcher.models import Manifest
 ROLLOUT = f"{OCM_GROUP}/rollout"
 VARIABLES = f"{OCM_GROUP}/cluster-variables"
 SKIP_VALIDATION = f"{OCM_GROUP}/skip-hub-validation"
-BRANCH, TAG, COMMIT, PATH = (
-    f"{OCM_GROUP}/git-{name}" for name in ("branch", "tag", "desired-commit", "path")
+BRANCH, TAG, TAG_RANGE, COMMIT, PATH = (
+    f"{OCM_GROUP}/git-{name}" for name in ("branch", "tag", "tag-range", "desired-commit", "path")
 )
+REFS = BRANCH, TAG, TAG_RANGE, COMMIT, f"{OCM_GROUP}/oci-tag"
+"""The annotations that select a revision."""
 IDENTITY = "open-cluster-management.io/user-identity", "open-cluster-management.io/user-group"
 
 _OLD_BRANCH, _OLD_PATH = f"{OCM_GROUP}/github-branch", f"{OCM_GROUP}/github-path"
@@ -99,7 +101,7 @@ def template_of(
     labels = {k: v for k, v in labels_of(subscription.manifest).items() if k not in _CONTROLS_OFF}
     spec = subscription.spec | {"placement": {"local": True}}
     # OCM's agent cannot read a Channel's name without its namespace.
-    spec |= {field: "/".join(key) for field, key in subscription.channels.items()}
+    spec |= {field: "/".join(key) for field, key in subscription.own_channels.items()}
     return Template(labels, annotations, spec, is_true(given.get(VARIABLES)))
 
 

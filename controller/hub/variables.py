@@ -70,6 +70,7 @@ def for_cluster(template: Template, cluster: Manifest) -> Template:
 
 def _refusal(path: tuple[str, ...]) -> str | None:
     names_object = path[-2:] in (("valuesFrom", "name"), ("valuesFrom", "kind"))
+    names_object |= path[1] == "packageOverrides" and path[5:] == ("channel",)
     names_object &= "value" not in path  # A chart may have values of those names.
     if names_object or path[1] in ("channel", "secondaryChannel") or "filterRef" in path[:3]:
         return "a cluster could relabel itself to read another Channel, Secret or ConfigMap"

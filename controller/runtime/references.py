@@ -6,7 +6,7 @@ from typing import Any
 
 from controller.errors import ChannelNotAllowed, SecretNotAllowed
 from controller.kube.kinds import CONFIG_MAP, SECRET, Kind
-from controller.objects import Key, SubscriptionObject
+from controller.objects import Key, SubscriptionObject, override_items
 from fetcher.models import Manifest
 
 Reference = tuple[Kind, Key]
@@ -50,11 +50,10 @@ def named_by_subscription(subscription: SubscriptionObject) -> Iterator[Referenc
     spec, namespace = subscription.spec, subscription.namespace
     if name := _nested(spec, "packageFilter", "filterRef", "name"):
         yield CONFIG_MAP, (namespace, str(name))
-    for package in spec.get("packageOverrides") or []:
-        for override in _nested(package, "packageOverrides") or []:
-            for kind in (SECRET, CONFIG_MAP):
-                if str(_nested(override, "valuesFrom", "kind")).lower() == kind.name.lower():
-                    yield kind, (namespace, str(_nested(override, "valuesFrom", "name") or ""))
+    for _, item in override_items(spec):
+        for kind in (SECRET, CONFIG_MAP):
+            if str(_nested(item, "valuesFrom", "kind")).lower() == kind.name.lower():
+                yield kind, (namespace, str(_nested(item, "valuesFrom", "name") or ""))
 
 
 def _nested(value: Any, *keys: str) -> Any:

@@ -48,6 +48,8 @@ class Answer:
             or self.response.schedule.blocked != earlier.response.schedule.blocked
             or self.degraded != earlier.degraded
             or self.request.known_revision not in (None, self.response.source.revision)
+            or self.request.known_values_revisions
+            not in (None, self.response.source.values_revisions)
         )
 
 

@@ -98,7 +98,7 @@ spec:
                         description: The chart's release name.
                         type: string
                       packageOverrides:
-                        description: Each has path and value, or valuesFile, or valuesFrom.
+                        description: Each has path and value, or valuesFile with an optional channel and ref, or valuesFrom, or patches.
                         type: array
                         items: {type: object, x-kubernetes-preserve-unknown-fields: true}
                 overrides:

@@ -4,7 +4,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from fetcher.discover.ignore import IGNORE_FILE, KubernetesIgnore
-from fetcher.errors import ChartNotFound, InvalidManifest, PathNotFound, RequestError
+from fetcher.errors import (
+    ChartNotFound,
+    InvalidManifest,
+    InvalidRequest,
+    PathNotFound,
+    RequestError,
+)
 from fetcher.formats import yamlio
 from fetcher.formats.paths import join
 from fetcher.formats.semver import Version, best
@@ -39,6 +45,7 @@ class Units:
     kustomizations: list[KustomizationUnit] = field(default_factory=list)
     charts: list[ChartUnit] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
+    in_artifact: bool = False
 
     def skip(self, origin: str, reason: str, release: ReleaseInfo | None = None) -> None:
         origin = encodable(origin) or "."
@@ -46,14 +53,21 @@ class Units:
 
 
 def discover(reader: TrackedReader, target: ChannelTarget, plan: Plan) -> Units:
+    if target.is_chart and target.path:
+        raise InvalidRequest(
+            f"{target.selector.chart} in {target.source} is a Helm chart, so the annotation "
+            "oci-path cannot be used; remove it"
+        )
     kind = reader.kind(target.path)
     if kind is None:
         raise missing_path(target)
     if kind == "file":
-        return Units(files=[target.path])
+        return Units(files=[target.path], in_artifact=target.is_artifact)
     if target.is_chart and reader.kind("Chart.yaml") != "file":
         raise InvalidManifest(f"the archive of {target.selector.chart} has no Chart.yaml")
-    units = _UnitFinder(reader, target, plan.subscription.spec.name).run()
+    wanted_chart = "" if target.is_artifact else plan.subscription.spec.name
+    units = _UnitFinder(reader, target, wanted_chart).run()
+    units.in_artifact = target.is_artifact
     if not target.is_chart:
         _select_charts(units, plan)
     return units
@@ -177,14 +191,16 @@ def _select_charts(units: Units, plan: Plan) -> None:
     """Keep the highest version of each chart that the Subscription selects, and skip the rest."""
     spec, found = plan.subscription.spec, units.charts
     selector = (spec.package_filter or PackageFilter()).label_selector.selector()
-    named = [chart for chart in found if spec.name in ("", chart.name)]
+    # In an artifact, the name and the version have selected the artifact itself.
+    name, version = ("", "") if units.in_artifact else (spec.name, plan.version)
+    named = [chart for chart in found if name in ("", chart.name)]
     labelled = [c for c in named if selector.matches(dict.fromkeys(c.keywords, "true"))]
-    units.charts, unfiltered = (_highest_of_each(c, plan.version) for c in (labelled, named))
+    units.charts, unfiltered = (_highest_of_each(c, version) for c in (labelled, named))
     # With a packageFilter, the name and the labels may be meant for objects and not for charts.
     means_object = spec.package_filter and not labelled and (units.files or units.kustomizations)
     if found and not units.charts and not means_object:
         labels = "with the keywords of the labelSelector" if selector.requirements else ""
-        wanted = " ".join(filter(None, [spec.name or "a chart", plan.version, labels]))
+        wanted = " ".join(filter(None, [name or "a chart", version, labels]))
         raise ChartNotFound(
             f"no chart under the path matches {wanted}; the path has {_listed(found)}"
         )

@@ -1,4 +1,4 @@
-"""Unpacks a chart's archive in memory, and finds in it the files that Helm would."""
+"""Unpacks an archive in memory: a chart's, as Helm reads it, or an OCI artifact's."""
 
 import gzip
 import io
@@ -17,17 +17,48 @@ from fetcher.settings import Settings
 # The time that tarfile takes to parse a header grows with the square of its size.
 _MAX_HEADER_BYTES = 20 << 10
 _MAX_PATH_LENGTH = 1024
+_PUSH_AGAIN = "push it with `flux push artifact`"
 
 Members = dict[str, bytes | FetcherError]
-"""A chart's files by their path in its folder. One that cannot be given is the error instead."""
+"""The files by their paths. One that cannot be given is the error instead."""
+
+
+_Namer = Callable[[tarfile.TarInfo, str], str]
+"""Gives a member's path in the tree, or refuses the archive. It also takes the archive's name."""
 
 
 def unpack(archive: bytes, shown: str, settings: Settings, check: Callable[[], None]) -> Members:
     """Unpack the chart. `check` may raise to stop the work."""
+    files = _members(archive, shown, settings, check, _path_in_chart)
+    if "Chart.yaml" not in files:
+        raise InvalidManifest(f"the archive of {shown} has no Chart.yaml; package the chart again")
+    # `helm package` has applied .helmignore. Applying it again would also match files of the
+    # unpacked dependencies.
+    files.pop(".helmignore", None)
+    # Some tools write a folder as an empty file, and a template cannot tell that from no file.
+    for path in folders_of(files) & files.keys():
+        if files[path] == b"":
+            del files[path]
+    return without_clashes(files, lambda path: _refusal(shown, path, "is both a file and a folder"))
+
+
+def unpack_artifact(
+    archive: bytes, shown: str, settings: Settings, check: Callable[[], None]
+) -> Members:
+    """Unpack an artifact of manifests, whose root is the archive's."""
+    files = _members(archive, shown, settings, check, _path_in_artifact)
+    if clashes := folders_of(files) & files.keys():
+        raise _refusal(shown, min(clashes), "is both a file and a folder", _PUSH_AGAIN)
+    return files
+
+
+def _members(
+    archive: bytes, shown: str, settings: Settings, check: Callable[[], None], path_of: _Namer
+) -> Members:
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(archive)) as unzipped:
             stream = _Stream(unzipped, partial(_check_size, shown=shown, settings=settings))
-            files = dict(_files(stream, shown, settings, check))
+            files = dict(_files(stream, shown, settings, check, path_of))
             stream.check_end()
     except (
         tarfile.TarError,
@@ -39,18 +70,9 @@ def unpack(archive: bytes, shown: str, settings: Settings, check: Callable[[], N
         RecursionError,
     ):
         raise SourceInvalid(
-            f"the archive of {shown} is not a complete gzipped tar file; publish the chart again"
+            f"the archive of {shown} is not a complete gzipped tar file; publish it again"
         ) from None
-    if "Chart.yaml" not in files:
-        raise InvalidManifest(f"the archive of {shown} has no Chart.yaml; package the chart again")
-    # `helm package` has applied .helmignore. Applying it again would also match files of the
-    # unpacked dependencies.
-    files.pop(".helmignore", None)
-    # Some tools write a folder as an empty file, and a template cannot tell that from no file.
-    for path in folders_of(files) & files.keys():
-        if files[path] == b"":
-            del files[path]
-    return without_clashes(files, lambda path: _refusal(shown, path, "is both a file and a folder"))
+    return files
 
 
 class _Stream:
@@ -97,7 +119,7 @@ class _Stream:
 
 
 def _files(
-    stream: _Stream, shown: str, settings: Settings, check: Callable[[], None]
+    stream: _Stream, shown: str, settings: Settings, check: Callable[[], None], path_of: _Namer
 ) -> Iterator[tuple[str, bytes | FetcherError]]:
     size = 0
     with tarfile.open(fileobj=cast(IO[bytes], stream), mode="r:") as archive:
@@ -110,14 +132,14 @@ def _files(
             _check_size(size := size + member.size, shown, settings)
             if not (member.isdir() or stat.S_ISDIR(member.mode & 0o177777)):
                 stream.allowance = member.size
-                yield _file(archive, member, shown, settings)
+                yield _file(archive, member, path_of(member, shown), shown, settings)
             stream.allowance = _MAX_HEADER_BYTES
 
 
 def _file(
-    archive: tarfile.TarFile, member: tarfile.TarInfo, shown: str, settings: Settings
+    archive: tarfile.TarFile, member: tarfile.TarInfo, path: str, shown: str, settings: Settings
 ) -> tuple[str, bytes | FetcherError]:
-    path, what = _path_of(member.name, shown), f"{member.name[:200]!r} in {shown}"
+    what = f"{member.name[:200]!r} in {shown}"
     if len(path) > _MAX_PATH_LENGTH:
         error = LimitExceeded(f"the name of {what} is over {_MAX_PATH_LENGTH} characters")
         return path[:_MAX_PATH_LENGTH] + "~", error
@@ -135,11 +157,12 @@ def _check_size(size: int, shown: str, settings: Settings) -> None:
     settings.check("max_unpacked_bytes", size, f"the unpacked size of {shown}")
 
 
-def _path_of(name: str, shown: str) -> str:
+def _path_in_chart(member: tarfile.TarInfo, shown: str) -> str:
     r"""A member's path in the chart. As in Helm, the first folder is dropped, whatever its name.
 
     In a name that has a `\`, that folder ends at the first `\`.
     """
+    name = member.name
     inner = name.partition("\\" if "\\" in name else "/")[2]
     path = posixpath.normpath(inner.replace("\\", "/"))
     if path.partition("/")[0] in ("", ".", ".."):
@@ -149,7 +172,17 @@ def _path_of(name: str, shown: str) -> str:
     return path
 
 
-def _refusal(shown: str, name: str, fault: str) -> InvalidManifest:
-    return InvalidManifest(
-        f"{name[:200]!r} in the archive of {shown} {fault}; package the chart with `helm package`"
-    )
+def _path_in_artifact(member: tarfile.TarInfo, shown: str) -> str:
+    # Passing a link over could lose the manifests that it leads to.
+    if not member.isreg():
+        raise _refusal(shown, member.name, "is a link or a special file", _PUSH_AGAIN)
+    path = posixpath.normpath(member.name)
+    if path.partition("/")[0] in ("", ".", "..") or "\0" in path:
+        raise _refusal(shown, member.name, "is not a path within the artifact", _PUSH_AGAIN)
+    return path
+
+
+def _refusal(
+    shown: str, name: str, fault: str, remedy: str = "package the chart with `helm package`"
+) -> InvalidManifest:
+    return InvalidManifest(f"{name[:200]!r} in the archive of {shown} {fault}; {remedy}")

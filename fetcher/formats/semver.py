@@ -146,3 +146,9 @@ def best(versions: Iterable[str], constraint: str) -> str | None:
         return next(iter(parsed))
     allowed = (text for text, version in parsed.items() if wanted.allows(version))
     return max(allowed, key=parsed.__getitem__, default=None)
+
+
+def highest(texts: Iterable[str]) -> list[str]:
+    """The few highest versions among these texts, for a message."""
+    parsed = {text: version for text in texts if (version := Version.parse(text))}
+    return sorted(parsed, key=parsed.__getitem__, reverse=True)[:5]

@@ -2,9 +2,9 @@
 
 The request's objects are parsed into the models of ocm.py, and the Channels, Secrets and ConfigMaps
 that the Subscription names are looked up among them (request_objects.py). From these come the
-sources to fetch (targets.py), the overrides and chart values (packages.py, kustomizations.py), and
-the time window and polling rate (schedule.py). What is misspelled (typos.py) or does not
-apply (unused.py) gets a warning.
+sources to fetch (targets.py), the overrides and chart values (packages.py, values_channels.py,
+kustomizations.py), and the time window and polling rate (schedule.py). What is misspelled
+(typos.py) or does not apply (unused.py) gets a warning.
 
 Planning reads no source and no clock, so equal requests give equal plans and a plan can be cached.
 The annotations that select content, with their alternative spellings, are interpreted here, so that
@@ -18,20 +18,21 @@ from typing import Any
 from fetcher.errors import InvalidRequest, NamespaceNotAllowed
 from fetcher.formats import sops
 from fetcher.formats.objects import is_true
-from fetcher.formats.semver import Constraint
 from fetcher.models import Cluster, Manifest, Notice, ResolveRequest
 from fetcher.plan import typos, unused
 from fetcher.plan.ocm import Override, Subscription, parse
 from fetcher.plan.packages import (
     Package,
     Release,
+    channels_in,
     inline_values,
     read_packages,
     release_name,
 )
 from fetcher.plan.request_objects import RequestObjects
 from fetcher.plan.schedule import ScheduleRules, read_schedule_rules
-from fetcher.plan.targets import ChannelTarget, target_in
+from fetcher.plan.targets import ChannelTarget, check_constraint, target_in
+from fetcher.plan.values_channels import ValuesChannel
 from fetcher.settings import Settings
 
 
@@ -46,6 +47,7 @@ class Plan:
     """The primary channel, followed by the secondary channel if there is one."""
     schedule_rules: ScheduleRules
     packages: dict[str, Package]
+    values_channels: tuple[ValuesChannel, ...]
     cluster: Cluster
     cluster_overrides: list[Override]
     cluster_admin: bool
@@ -91,6 +93,7 @@ class Plan:
             name=name,
             namespace=namespace or self.namespace,
             values=(*package.values, inline),
+            patches=tuple(package.patches),
             sensitive=package.sensitive,
             is_upgrade=self.is_upgrade,
             revision=self.release_revision,
@@ -118,14 +121,17 @@ def make_plan(body: Any, key: str, size: int, types: Collection[str], settings: 
     ]
     warnings = list(typos.in_request(request, subscription, channels))
     targets = tuple(target_in(channel, subscription, objects, types) for channel in channels)
-    warnings += unused.in_targets(subscription, targets)
-    _check_version(subscription)
+    if (wanted := spec.package_filter) and wanted.version.strip():
+        check_constraint(wanted.version.strip(), "spec.packageFilter.version")
     if request.cluster.api_versions_complete and not any(request.cluster.api_versions):
         raise InvalidRequest("cluster.apiVersionsComplete is set, but cluster.apiVersions is empty")
     explain_only = request.explain_only or bool(request.explain_paths)
     if explain_only and request.inputs_only:
         raise InvalidRequest("inputsOnly excludes explainOnly and explainPaths; set one of them")
-    packages = read_packages(subscription, objects, settings)
+    packages = read_packages(subscription, objects, types, settings)
+    values_channels = channels_in(packages)
+    warnings += unused.in_channels([*targets, *values_channels])
+    warnings += unused.in_annotations(subscription.metadata, targets)
     return Plan(
         key=key,
         size=size + 4 * sum(package.size for package in packages.values()),
@@ -135,6 +141,7 @@ def make_plan(body: Any, key: str, size: int, types: Collection[str], settings: 
             subscription, channels[0], targets[0].source.type == "git", warnings
         ),
         packages=packages,
+        values_channels=values_channels,
         cluster=request.cluster,
         cluster_overrides=_cluster_overrides(subscription, request.cluster, warnings),
         cluster_admin=request.cluster_admin,
@@ -158,17 +165,6 @@ def _check_depth(body: Any, settings: Settings) -> None:
 
 def _children(value: Manifest | list[Any]) -> Collection[Any]:
     return value.values() if isinstance(value, dict) else value
-
-
-def _check_version(subscription: Subscription) -> None:
-    wanted = subscription.spec.package_filter
-    if wanted and (version := wanted.version.strip()):
-        try:
-            Constraint(version)
-        except ValueError:
-            raise InvalidRequest(
-                f"spec.packageFilter.version: {version!r} is not a Helm constraint such as ^1.2"
-            ) from None
 
 
 def _cluster_overrides(

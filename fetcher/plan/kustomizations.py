@@ -16,7 +16,7 @@ def replaced_keys(subscription: Subscription, folder: str, settings: Settings) -
     """The top-level keys to replace in the folder's kustomization file. Later entries win."""
     keys: Manifest = {}
     for entry in subscription.spec.package_overrides:
-        item = next((item for item in entry.package_overrides if not item.names_values), None)
+        item = next((item for item in entry.package_overrides if not item.is_for_chart), None)
         if item and is_for(entry, folder):
             what, value = f"the override of {entry.package_name}", item.value
             is_text = isinstance(value, str)

@@ -3,7 +3,14 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from fetcher.errors import InvalidRequest
 from fetcher.formats.objects import OCM_GROUP, LabelSelector, Operator, Requirement
@@ -157,15 +164,48 @@ class ValuesFrom(OcmModel):
         return key or "values.yaml"
 
 
+class PatchTarget(OcmModel):
+    """As in kustomize. A misspelled field would widen it, so none is passed over."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    group: str = ""
+    version: str = ""
+    kind: str = ""
+    name: str = ""
+    namespace: str = ""
+    label_selector: str = ""
+    annotation_selector: str = ""
+
+
+class PatchOptions(OcmModel):
+    allow_name_change: bool = False
+    allow_kind_change: bool = False
+
+
+class Patch(OcmModel):
+    """An item of a kustomization's `patches`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    patch: Any = None
+    path: str = ""
+    target: PatchTarget | None = None
+    options: PatchOptions = PatchOptions()
+
+
 class Override(OcmModel):
     path: str = ""
     value: Any = None
     values_file: str = ""
+    channel: str = ""
+    ref: str = ""
     values_from: ValuesFrom | None = None
+    patches: list[Patch] | None = None
 
     @property
-    def names_values(self) -> bool:
-        return bool(self.values_file or self.values_from)
+    def is_for_chart(self) -> bool:
+        return bool(self.values_file or self.values_from) or self.patches is not None
 
 
 class PackageOverrides(OcmModel):
@@ -216,10 +256,17 @@ class Subscription(OcmModel):
     def channel_name(self, given: str) -> str:
         return given if "/" in given else f"{self.metadata.namespace}/{given}"
 
+    def values_channels(self) -> list[tuple[str, str]]:
+        """The full name and the `ref` of each Channel that a values file is in."""
+        items = (item for entry in self.spec.package_overrides for item in entry.package_overrides)
+        named = ((item.channel.strip(), item.ref.strip()) for item in items)
+        return list(dict.fromkeys((self.channel_name(name), ref) for name, ref in named if name))
+
     def references(self) -> Iterator[Reference]:
         spec, namespace = self.spec, self.metadata.namespace
         for name in (spec.channel, spec.secondary_channel):
             yield "Channel", self.channel_name(name)
+        yield from (("Channel", name) for name, _ in self.values_channels())
         if spec.package_filter:
             yield "ConfigMap", f"{namespace}/{spec.package_filter.filter_ref.name}"
         for entry in spec.package_overrides:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,8 +12,9 @@ from fetcher.errors import InvalidManifest, InvalidRequest, MissingReference
 from fetcher.formats import yamlio
 from fetcher.models import Manifest, Notice
 from fetcher.plan.dotted import set_path
-from fetcher.plan.ocm import Override, PackageOverrides, Subscription, ValuesFrom
+from fetcher.plan.ocm import Override, PackageOverrides, Patch, Subscription, ValuesFrom
 from fetcher.plan.request_objects import RequestObjects
+from fetcher.plan.values_channels import ValuesChannel, values_channel
 from fetcher.settings import Settings
 
 _MAX_RELEASE_NAME = 31
@@ -22,7 +24,8 @@ _RELEASE_NAME = re.compile(r"[a-z0-9]+((-+|\.)[a-z0-9]+)*")
 @dataclass(frozen=True)
 class ValuesFile:
     path: str
-    """The file's path, relative to the chart's folder."""
+    """The file's path, relative to the chart's folder, or else to the root of `channel`."""
+    channel: ValuesChannel | None = None
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Release:
     namespace: str
     values: tuple[ValuesFile | Manifest, ...] = field(default=(), repr=False)
     """Layers of values, merged as Helm merges `--values` flags: later layers win."""
+    patches: tuple[Patch, ...] = field(default=(), repr=False)
     sensitive: bool = False
     is_upgrade: bool = False
     revision: int = 1
@@ -46,13 +50,14 @@ class Package:
     alias: str = ""
     fields: list[Override] = field(default_factory=list)
     values: list[ValuesFile | Manifest] = field(default_factory=list, repr=False)
+    patches: list[Patch] = field(default_factory=list, repr=False)
     sensitive: bool = False
     size: int = 0
     """The size, as JSON, of the values that came from `valuesFrom`."""
 
 
 def read_packages(
-    subscription: Subscription, objects: RequestObjects, settings: Settings
+    subscription: Subscription, objects: RequestObjects, types: Collection[str], settings: Settings
 ) -> dict[str, Package]:
     packages: dict[str, Package] = {}
     total = 0
@@ -62,7 +67,10 @@ def read_packages(
         for override in entry.package_overrides:
             _check_one_form(entry, override)
             if override.values_file:
-                package.values.append(ValuesFile(override.values_file))
+                channel = values_channel(override, subscription, objects, types)
+                package.values.append(ValuesFile(override.values_file, channel))
+            elif override.patches is not None:
+                package.patches += override.patches
             elif not (ref := override.values_from):
                 package.fields.append(override)
             elif values := _values_from(ref, subscription.metadata.namespace, objects, settings):
@@ -74,13 +82,30 @@ def read_packages(
     return packages
 
 
+def channels_in(packages: dict[str, Package]) -> tuple[ValuesChannel, ...]:
+    """The other Channels that values files are in."""
+    layers = (layer for package in packages.values() for layer in package.values)
+    found = (layer.channel for layer in layers if isinstance(layer, ValuesFile) and layer.channel)
+    return tuple({(it.key, it.channel, it.ref): it for it in found}.values())
+
+
 def _check_one_form(entry: PackageOverrides, override: Override) -> None:
-    sets_field = override.path or override.value is not None
-    if sum(map(bool, [sets_field, override.values_file, override.values_from])) != 1:
+    what = f"spec.packageOverrides of {entry.package_name}"
+    sets_field, has_patches = (
+        override.path or override.value is not None,
+        override.patches is not None,
+    )
+    if sum(map(bool, [sets_field, override.values_file, override.values_from, has_patches])) != 1:
         raise InvalidRequest(
-            f"spec.packageOverrides of {entry.package_name}: each item needs exactly one of "
-            "path with value, valuesFile and valuesFrom"
+            f"{what}: each item needs exactly one of path with value, valuesFile and valuesFrom, "
+            "or else patches"
         )
+    if override.channel and not override.values_file:
+        raise InvalidRequest(f"{what}: channel goes only with valuesFile")
+    if override.ref and not override.channel.strip():
+        raise InvalidRequest(f"{what}: ref needs a channel, since it selects that one's revision")
+    if any(bool(patch.patch) == bool(patch.path) for patch in override.patches or ()):
+        raise InvalidRequest(f"{what}: each item of patches needs exactly one of patch and path")
 
 
 def _values_from(

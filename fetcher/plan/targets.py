@@ -1,14 +1,18 @@
 """Turns a Channel, and what a Subscription selects in it, into a source and a selector."""
 
+import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fetcher.backend import Selector, Source
 from fetcher.errors import InvalidRequest
 from fetcher.formats.paths import resolve_path
+from fetcher.formats.semver import Constraint
 from fetcher.plan.channel_source import source_of
 from fetcher.plan.ocm import Channel, PackageFilter, Subscription
 from fetcher.plan.request_objects import RequestObjects
+
+_OCI_TAG = re.compile(r"\w[\w.+-]{0,127}", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -19,11 +23,13 @@ class ChannelTarget:
     source: Source
     selector: Selector
     path: str
+    is_artifact: bool = False
+    """It is known only once the source is pinned."""
 
     @property
     def is_chart(self) -> bool:
-        """Whether the source is a Helm repository, whose backend selects the chart itself."""
-        return self.source.type == "helmrepo"
+        """Whether the tree is one chart, which the backend of a Helm repository has selected."""
+        return self.source.type == "helmrepo" and not self.is_artifact
 
     @property
     def reads_every_file(self) -> bool:
@@ -35,7 +41,9 @@ def target_in(
 ) -> ChannelTarget:
     source = source_of(channel, objects, types)
     metadata = subscription.metadata
-    if source.type == "helmrepo":
+    if is_registry(source):
+        selector, path = _registry_selector(subscription), _folder(metadata.annotation("oci-path"))
+    elif source.type == "helmrepo":
         selector, path = _chart_selector(subscription), ""
     elif source.type == "objectbucket":
         path = _folder(metadata.annotation("bucket-path"))
@@ -48,13 +56,41 @@ def target_in(
     return ChannelTarget(channel.metadata.full_name, source, selector, path)
 
 
+def is_registry(source: Source) -> bool:
+    return source.type == "helmrepo" and source.url.lower().startswith("oci://")
+
+
 def git_selector(subscription: Subscription) -> Selector:
     annotation = subscription.metadata.annotation
     if commit := annotation("git-desired-commit"):
         return Selector(commit=commit)
     if tag := annotation("git-tag"):
         return Selector(tag=tag.removeprefix("refs/tags/"))
+    if tag_range := annotation("git-tag-range"):
+        check_constraint(tag_range, "the annotation git-tag-range")
+        return Selector(tag_range=tag_range)
     return Selector(branch=annotation("git-branch", "github-branch").removeprefix("refs/heads/"))
+
+
+def check_constraint(text: str, field: str) -> None:
+    try:
+        Constraint(text)
+    except ValueError:
+        raise InvalidRequest(f"{field}: {text!r} is not a Helm constraint such as ^1.2") from None
+
+
+def _registry_selector(subscription: Subscription) -> Selector:
+    selector, tag = _chart_selector(subscription), subscription.metadata.annotation("oci-tag")
+    if tag and not _OCI_TAG.fullmatch(tag):
+        raise InvalidRequest(
+            f"the annotation oci-tag: {tag[:200]!r} is not a tag; a digest goes in "
+            "spec.packageFilter.annotations.digest"
+        )
+    if tag and selector.version:
+        raise InvalidRequest(
+            "both the annotation oci-tag and spec.packageFilter.version select a tag; keep one"
+        )
+    return replace(selector, tag=tag, takes_artifacts=True)
 
 
 def _chart_selector(subscription: Subscription) -> Selector:

@@ -29,8 +29,8 @@ Vocabulary = Mapping[str, tuple[str, ...]]
 """The names that have a meaning, each with the values that it takes, or none if it takes any."""
 
 _SWITCH = ("true", "false")
-_FREE_TEXT = """git-path github-path git-branch github-branch git-tag git-desired-commit bucket-path
-    manual-refresh-time ignore-fields depends-on rollout"""
+_FREE_TEXT = """git-path github-path git-branch github-branch git-tag git-tag-range oci-tag oci-path
+    git-desired-commit bucket-path manual-refresh-time ignore-fields depends-on rollout"""
 _OPTIONS = {"reconcile-option": ("merge", "mergeAndOwn", "replace")}
 _ON_SUBSCRIPTIONS: Vocabulary = {
     **dict.fromkeys(_FREE_TEXT.split(), ()),

@@ -7,12 +7,15 @@ from fetcher.backend import Source
 from fetcher.formats.urls import listed_urls
 from fetcher.models import Notice
 from fetcher.plan import typos
-from fetcher.plan.ocm import Metadata, Subscription
-from fetcher.plan.targets import ChannelTarget
+from fetcher.plan.ocm import Metadata
+from fetcher.plan.targets import ChannelTarget, is_registry
+from fetcher.plan.values_channels import ValuesChannel
 
 _HTTP = ("user", "username", "password", "accessToken", "authHeader")
 _SSH = ("sshKey", "passphrase")
-_S3 = ("AccessKeyID", "SecretAccessKey", "SessionToken", "Region", "username", "password")
+_GITHUB_APP = ("githubAppID", "githubAppInstallationID", "githubAppPrivateKey", "githubAppBaseURL")
+_AWS = ("AccessKeyID", "SecretAccessKey", "SessionToken", "Region")
+_S3 = (*_AWS, "username", "password")
 _TLS = ("clientCert", "clientKey")
 _SWITCHES = ("insecureSkipVerify", "plainHTTP", "ignoreIndexDigests")
 _SHARED = ("caCerts", "loginOrigins", *_SWITCHES)
@@ -21,17 +24,18 @@ _GIT_TRUST = ("knownHosts", "allowedSigners", "pgpKeys")
 # The keys of the Secret and of the ConfigMap, for each built-in type. The keys of any other type
 # are not known here, so it gets no warnings.
 _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
-    "git": ((*_HTTP, *_SSH, *_TLS), (*_SHARED, *_GIT_TRUST)),
+    "git": ((*_HTTP, *_GITHUB_APP, *_SSH, *_TLS), (*_SHARED, *_GIT_TRUST)),
     "helmrepo": ((*_HTTP, *_TLS), _SHARED),
     "objectbucket": ((*_S3, *_TLS), _SHARED),
 }
-_SECRET_KEYS = frozenset([*_HTTP, *_SSH, *_S3, *_TLS])
+_SECRET_KEYS = frozenset([*_HTTP, *_GITHUB_APP, *_SSH, *_S3, *_TLS])
 _CONFIG_KEYS = (*_SHARED, *_GIT_TRUST)
 _MOST_KEYS = 20
 
 _GIT_ANNOTATIONS = (
     "git-desired-commit",
     "git-tag",
+    "git-tag-range",
     "git-branch",
     "github-branch",
     "git-path",
@@ -42,15 +46,16 @@ _GIT_ANNOTATIONS = (
 # among them, because OCM needs it to find those.
 _OVERRIDES = (
     ("git-desired-commit", "git-tag"),
+    ("git-desired-commit", "git-tag-range"),
+    ("git-tag", "git-tag-range"),
     ("git-branch", "github-branch"),
     ("github-path", "git-path"),
 )
 
 
-def in_targets(subscription: Subscription, targets: Sequence[ChannelTarget]) -> Iterator[Notice]:
+def in_channels(targets: Iterable[ChannelTarget | ValuesChannel]) -> Iterator[Notice]:
     for channel, source in {target.channel: target.source for target in targets}.items():
         yield from _keys(source, channel)
-    yield from _annotations(subscription.metadata, {target.source.type for target in targets})
 
 
 def _keys(source: Source, channel: str) -> Iterator[Notice]:
@@ -76,6 +81,8 @@ def _keys(source: Source, channel: str) -> Iterator[Notice]:
 def _used_keys(source: Source) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The keys that the source's type uses, and those that it passes to its `loginOrigins`."""
     secret, config = _KEYS[source.type]
+    if is_registry(source) or "oci://" in source.config.get("loginOrigins", "").lower():
+        secret += _AWS
     if source.type == "objectbucket":
         listed = listed_urls(source.config.get("loginOrigins", "").lower())
         if any(not url.startswith("ssh:") for url in listed):
@@ -104,8 +111,8 @@ def _quoted(keys: list[str]) -> str:
     return shown + (f" and {len(keys) - _MOST_KEYS} more" if len(keys) > _MOST_KEYS else "")
 
 
-def _annotations(metadata: Metadata, types: set[str]) -> Iterator[Notice]:
-    """`types` are those of the Subscription's channels."""
+def in_annotations(metadata: Metadata, targets: Sequence[ChannelTarget]) -> Iterator[Notice]:
+    types = {target.source.type for target in targets}
 
     def ignored(names: Iterable[str], reason: str) -> Iterator[Notice]:
         for name in filter(metadata.annotation, names):
@@ -114,6 +121,8 @@ def _annotations(metadata: Metadata, types: set[str]) -> Iterator[Notice]:
 
     if "objectbucket" not in types:
         yield from ignored(["bucket-path"], "the Subscription has no bucket channel")
+    if not any(is_registry(target.source) for target in targets):
+        yield from ignored(["oci-tag", "oci-path"], "the Subscription has no oci:// channel")
     # Every other type is selected by the Git annotations.
     if types <= {"helmrepo", "objectbucket"}:
         yield from ignored(_GIT_ANNOTATIONS, "the Subscription has no Git channel")

@@ -21,7 +21,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fetcher.formats.objects import json_digest, pointer_to
+from fetcher.formats.objects import json_digest, locate, pointer_to
 from fetcher.models import Notice, VolatileField
 from fetcher.render.job import Document, Render
 
@@ -121,6 +121,14 @@ def mark_volatile(
     if calls.uses_lookup:
         first.warnings.append(_lookup_warning(unit))
     return first
+
+
+def with_volatile_collections(documents: list[Document]) -> Iterator[Document]:
+    """Those with a volatile map or list. The digest leaves out what a patch puts into one too."""
+    for document in documents:
+        places = filter(None, (locate(document.manifest, it.path) for it in document.volatile))
+        if any(isinstance(parent[key], dict | list) for parent, key in places):
+            yield document
 
 
 def _pairs(first: list[Document], second: list[Document]) -> Iterator[tuple[Document, Document]]:

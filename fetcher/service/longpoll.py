@@ -84,6 +84,11 @@ class LongPolls:
         read_sets = self._pipeline.read_sets(latest)
         if polling.known_revision:
             read_sets[0] = None
+        if polling.known_values_revisions:
+            keys = {channel.key for channel in latest.plan.values_channels}
+            for index, (state, _) in enumerate(latest.sources.pinned):
+                if (state.source.identity, state.selector) in keys:
+                    read_sets[index] = None
         # A secondary channel is not watched while it is down, so a request that has one must ask.
         can_sleep = latest.sources.stale and len(latest.plan.targets) == 1
         stale_for = int(self._settings.stale_seconds * SECOND) if can_sleep else 0

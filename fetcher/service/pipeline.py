@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from fetcher.discover.units import Units, discover, missing_path
+from fetcher.formats.objects import json_digest
 from fetcher.models import Notice
 from fetcher.plan import Plan
 from fetcher.plan.targets import ChannelTarget
@@ -50,6 +51,8 @@ class Pipeline:
     async def _build(self, plan: Plan, target: ChannelTarget, session: SourceSession) -> Shaped:
         # The session times pin and open itself, since a later stage may reach further sources.
         reader = await session.open(target.source, target.selector)
+        if (await session.pin(target.source, target.selector)).revision.is_artifact:
+            target = replace(target, is_artifact=True)
         if plan.explain_only:
             return await self._explain_only(plan, target, session, reader)
         with session.trace.stage("discover"):
@@ -59,7 +62,7 @@ class Pipeline:
         with session.trace.stage("shape"):
             shaped = await session.run(shape, render, units, plan, self.settings)
         if plan.inputs_only:
-            shaped = replace(shaped, inputs_digest=await session.run(reader.read_set.digest))
+            shaped = replace(shaped, inputs_digest=await _inputs_digest(plan, session, reader))
         if plan.explain:
             shaped = replace(shaped, explanation=await session.run(session.explanation))
         return shaped
@@ -81,6 +84,13 @@ class Pipeline:
         paths = b"".join(source.paths for source in explanation)
         digest = f"sha256:{hashlib.sha256(paths).hexdigest()}"
         return Shaped(digest, digest, b"null", tuple(warnings), explanation=explanation)
+
+
+async def _inputs_digest(plan: Plan, session: SourceSession, own: TrackedReader) -> str:
+    """It opens every values Channel, since a hub pins those that only other clusters read too."""
+    readers = [own, *[await session.open(it.source, it.selector) for it in plan.values_channels]]
+    first, *others = [await session.run(reader.read_set.digest) for reader in readers]
+    return f"sha256:{json_digest([first, *others])}" if others else first
 
 
 def _discover_if_present(reader: TrackedReader, target: ChannelTarget, plan: Plan) -> Units | None:

@@ -48,9 +48,26 @@ class Resolution(NamedTuple):
     def revision(self) -> str:
         return self.sources.pinned[0].pin.revision.name
 
+    @property
+    def values(self) -> list[dict[str, str]]:
+        """The `source.values` of the answer."""
+        if not self.plan.values_channels:
+            return []
+        pins = {(state.source.identity, state.selector): pin for state, pin in self.sources.pinned}
+        return [
+            {"channel": it.channel, "ref": it.ref, "revision": pins[it.key].revision.name}
+            for it in self.plan.values_channels
+            if it.key in pins
+        ]
+
     def is_known(self, polling: Polling) -> bool:
         """Whether the caller has this answer already."""
-        return self.shaped.is_known(polling) and polling.known_revision in (None, "", self.revision)
+        values = polling.known_values_revisions
+        return (
+            self.shaped.is_known(polling)
+            and polling.known_revision in (None, "", self.revision)
+            and (not values or values == ",".join(it["revision"] for it in self.values))
+        )
 
     def to_json(self, polling: Polling) -> bytes:
         """Write a `ResolveResponse`. Pydantic would parse the cached result again to do so."""
@@ -75,6 +92,8 @@ class Resolution(NamedTuple):
                 "secondary": self.secondary,
                 "stale": stale,
                 "revision": self.revision,
+                **({"tag": encodable(tag)} if (tag := pinned[0].pin.revision.tag) else {}),
+                **({"values": values} if (values := self.values) else {}),
                 "observedAt": _EPOCH + self.observed_at * _MICROSECOND,
                 **({"inputsDigest": self.shaped.inputs_digest} if self.plan.inputs_only else {}),
             },

@@ -60,8 +60,11 @@ def _unused_for_chart(entry: PackageOverrides, alias: str) -> str | None:
 
 
 def _unused_for_objects(entry: PackageOverrides, is_object: bool) -> str | None:
-    if entry.package_alias or any(item.names_values for item in entry.package_overrides):
-        return "is not for a chart, so its packageAlias, valuesFile and valuesFrom have no effect"
+    if entry.package_alias or any(item.is_for_chart for item in entry.package_overrides):
+        return (
+            "is not for a chart, so its packageAlias, valuesFile and valuesFrom have no effect, "
+            "nor have its patches"
+        )
     if not is_object and len(entry.package_overrides) != 1:
         return "needs one item in packageOverrides; as in OCM, a kustomization takes only the first"
     return None
@@ -70,7 +73,7 @@ def _unused_for_objects(entry: PackageOverrides, is_object: bool) -> str | None:
 def warn_of_unused_filters(shaping: Shaping) -> None:
     """Warn of a name or a version that could select only charts, where there are none."""
     plan, spec = shaping.plan, shaping.plan.subscription.spec
-    if shaping.units.charts:
+    if shaping.units.charts or shaping.units.in_artifact:
         return
     if spec.name and spec.package_filter is None:
         message = "spec.name has no effect: there is no chart, and objects need a packageFilter too"

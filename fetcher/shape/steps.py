@@ -106,14 +106,16 @@ def filter_objects(shaping: Shaping) -> None:
     spec = shaping.plan.subscription.spec
     if (wanted := spec.package_filter) is None:
         return
-    selector = wanted.label_selector.selector()
+    selector, name, annotations = wanted.label_selector.selector(), spec.name, wanted.annotations
+    if shaping.units.in_artifact:  # The name and the digest have selected the artifact.
+        name, annotations = "", {k: v for k, v in annotations.items() if k != "digest"}
 
     def reason_for(document: Document) -> str | None:
         metadata = document.manifest["metadata"]
         matches = (
-            spec.name in ("", metadata["name"])
+            name in ("", metadata["name"])
             and selector.matches(metadata.get("labels") or {})
-            and wanted.annotations.items() <= (metadata.get("annotations") or {}).items()
+            and annotations.items() <= (metadata.get("annotations") or {}).items()
         )
         exempt = document.release or document.events
         return None if matches or exempt else "does not match spec.packageFilter"

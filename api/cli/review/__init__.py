@@ -1,6 +1,7 @@
 """Reviews a change to a source: what it does to each of many Subscriptions.
 
-1. scope.py picks the Subscriptions that the change can reach.
+1. scope.py picks the Subscriptions that the change can reach, and values.py those that it reaches
+   through a values Channel.
 2. Each is read at the old revision, with `explainOnly`, which renders nothing.
 3. files.py checks all those reads against the new revision. A Subscription that would read the same
    there has the same result, and is done.
@@ -18,7 +19,7 @@ from typing import TYPE_CHECKING
 
 from api.cli import revisions
 from api.cli.local import WorkingCopies
-from api.cli.review import edits, files, subscription
+from api.cli.review import edits, files, subscription, values
 from api.cli.review.edits import Edit
 from api.cli.review.files import Snapshot
 from api.cli.review.model import Review, SubscriptionReview, summarise
@@ -57,7 +58,7 @@ async def review(proposal: Proposal, attempt: "Attempt") -> Review:
     replaced = {name: request for name, request in earlier.items() if name in edited}
     scope = Scope(attempt, proposal.old, proposal.new, proposal.copies, has_edits)
     requests = [*present.values(), *replaced.values()]
-    selected = list(zip(requests, await scope.select(requests), strict=True))
+    selected = list(zip(requests, await values.select(scope, requests), strict=True))
     new = dict(zip(present, selected, strict=False))
     old = dict(zip(replaced, selected[len(present) :], strict=True))
     reviews = await _review_all(

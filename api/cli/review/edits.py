@@ -9,7 +9,6 @@ from api.cli.review.model import Change, Side, SubscriptionReview
 from api.cli.review.scope import Pair
 from api.cli.revisions import Request
 from controller.objects import DELETE_RESOURCES
-from fetcher.backend import Selector
 from fetcher.formats.objects import json_digest
 from fetcher.models import Notice
 
@@ -72,7 +71,7 @@ def edited_names(earlier: dict[str, Request], present: dict[str, Request]) -> se
 def edit_of(name: str, old: Selected | None, new: Selected | None) -> Edit | SubscriptionReview:
     """Put each side at its revision. One that the revisions do not reach stays as it selects."""
     # To compare both sides "as if" they followed `--from` would erase an edit of the branch.
-    as_if = not (old and new) or _branch_of(old) == _branch_of(new)
+    as_if = not (old and new) or _branches_of(old) == _branches_of(new)
     before, after = _at_revision(old, "from", as_if), _at_revision(new, "to", as_if)
     if isinstance(before, SubscriptionReview) and isinstance(after, SubscriptionReview):
         return after
@@ -89,9 +88,11 @@ def spec_field(request: Request, key: str) -> Any:
     return spec.get(key) or None if isinstance(spec, dict) else None
 
 
-def _branch_of(selected: Selected) -> Selector | None:
+def _branches_of(selected: Selected) -> object:
     request, decision = selected
-    return revisions.selector_of(request) if isinstance(decision, Pair) else None
+    if not isinstance(decision, Pair):
+        return None
+    return revisions.selector_of(request), revisions.values_requests(request).keys()
 
 
 def _at_revision(

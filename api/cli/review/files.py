@@ -81,6 +81,19 @@ async def changed_files(
     return changes
 
 
+def changed_values_files(old: ResolveResponse, new: ResolveResponse) -> list[FileChange]:
+    """The files that both sides read in a values Channel, and that differ."""
+
+    def digests(answer: ResolveResponse) -> dict[tuple[str, str], str]:
+        read = {source.revision for source in answer.source.values}
+        sources = (it for it in revisions.inputs_of(answer)[1:] if it.revision in read)
+        return {(it.url, at.path): at.digest for it in sources for at in it.paths if at.digest}
+
+    before, after = digests(old), digests(new)
+    changed = (key for key in sorted(before.keys() & after.keys()) if before[key] != after[key])
+    return [FileChange(path=path, change="changed") for _, path in changed]
+
+
 async def _snapshot(
     paths: list[str], request: Request, attempt: "Attempt"
 ) -> Snapshot | FetcherError:

@@ -60,6 +60,10 @@ class Lookups:
         """A chart's version, a bucket's folder, or a revision of another backend."""
         channel = revisions.channel_of(request)
         match channel and revisions.source_type(channel):
+            case "helmrepo" if revisions.subscription_of(request).metadata.annotation(
+                revisions.OCI_TAG
+            ):
+                return await self._first(request, [partial(_at_tag, revision)])
             case "helmrepo":
                 try:
                     Constraint(revision)
@@ -94,6 +98,10 @@ class Lookups:
 
 def _annotating(names: list[str], value: str) -> list[_Select]:
     return [partial(revisions.annotated, name=name, value=value) for name in names]
+
+
+def _at_tag(tag: str, request: Request) -> Request:
+    return revisions.annotated(_at_version("", request), revisions.OCI_TAG, tag)
 
 
 def _at_version(version: str, request: Request) -> Request:

@@ -80,7 +80,7 @@ class _Candidate:
 
     @property
     def is_pinned(self) -> bool:
-        return bool(self.selector and (self.selector.commit or self.selector.tag))
+        return bool(self.selector and self.selector.is_pinned)
 
     def follows(self, side: Outcome | None) -> bool:
         """Whether it follows this branch. If a look-up failed, whether it might."""
@@ -128,7 +128,7 @@ class Scope:
 
     def __post_init__(self) -> None:
         self.warnings: list[Notice] = []
-        self._lookups = Lookups(self.attempt)
+        self.lookups = Lookups(self.attempt)
 
     async def select(self, requests: list[Request]) -> list[Pair | SubscriptionReview]:
         """For each request, what to compare, or else its finished review."""
@@ -166,14 +166,14 @@ class Scope:
             return None
         if channel and self.copies and not self.copies.covers(request):
             return _skipped(request, "its repository is not the working copy's")
-        if self.copies and (selector.commit or selector.tag):
+        if self.copies and selector.is_pinned:
             return _skipped(request, "it is pinned to a tag or commit")
         # The first revision is fetched alone, so that the others bring only what differs from it.
-        old = await self._lookups.in_git(request, self.old) if self.old else AS_SELECTED
+        old = await self.lookups.in_git(request, self.old) if self.old else AS_SELECTED
         needs_default = self.new or _follows_default(selector)
         new, default = await asyncio.gather(
-            self._lookups.in_git(request, self.new) if self.new else _given(None),
-            self._lookups.in_git(request, "") if needs_default else _given(None),
+            self.lookups.in_git(request, self.new) if self.new else _given(None),
+            self.lookups.in_git(request, "") if needs_default else _given(None),
         )
         return _Candidate(request, old, new, selector, default)
 
@@ -183,8 +183,8 @@ class Scope:
         if known:
             return known
         old, new = await asyncio.gather(
-            self._lookups.in_other(request, self.old) if self.old else _given(AS_SELECTED),
-            self._lookups.in_other(request, self.new) if self.new else _given(None),
+            self.lookups.in_other(request, self.old) if self.old else _given(AS_SELECTED),
+            self.lookups.in_other(request, self.new) if self.new else _given(None),
         )
         return _Candidate(request, old, new)
 
@@ -205,7 +205,7 @@ class Scope:
             return _skipped(request, candidate.why_skipped())
         if isinstance(old, FetcherError) or isinstance(new, FetcherError):
             return SubscriptionReview.failed(candidate.name, old, new)
-        after = new.select(request) if new else self.copies.stand_in(request)
+        after = new.select(request) if new else self.copies.stand_in_for_own(request)
         git_revision = candidate.selector and revisions.source_and_selector(after)
         is_followed = candidate.follows(old) or candidate.follows(new)
         return Pair(candidate.name, old.select(request), after, old.ref, is_followed, git_revision)
@@ -222,7 +222,7 @@ def _follows_new(candidate: _Candidate) -> bool:
 
 
 def _follows_default(selector: Selector) -> bool:
-    return not (selector.commit or selector.tag) and selector.branch in ("", "HEAD")
+    return not selector.is_pinned and selector.branch in ("", "HEAD")
 
 
 def _can_move(candidate: _Candidate) -> bool:

@@ -90,6 +90,8 @@ async def _compared(
             found.files = await files.changed_files(requests, (old, new), attempt)
         except FetcherError as error:
             found.warn(Notice(code=error.code, message=error.detail))
+    if old and new:
+        found.files += files.changed_values_files(old, new)
     return found
 
 

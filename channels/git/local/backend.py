@@ -1,7 +1,7 @@
 """Wraps a backend, so that certain branch names select what is on this machine.
 
 The names have a space, which Git forbids, so they hide no real branch and the Git backend itself
-refuses them. Only a Channel's own source is selected by a branch: remote bases give a `ref`, and
+refuses them. Only a Channel's source is selected by a branch: remote bases give a `ref`, and
 submodules a commit. They therefore still come from the server, even if they name the same URL.
 """
 

@@ -1,6 +1,7 @@
 """A folder that the user named, with the repository that it is in, if there is one."""
 
 import os
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -70,6 +71,17 @@ class Checkout:
         keys = ("url", "pushurl") if self.repository else ()
         urls = [url for key in keys for _, url in self.config.subsections("remote", key)]
         return list(dict.fromkeys([*urls, *map(self.config.rewritten, urls)]))
+
+    def is_pin(self, ref: str) -> bool:
+        """Whether a `ref`, which may be a branch, is a tag or a commit's id here."""
+        if not ref or not self.repository:
+            return False
+        is_id = re.fullmatch("[0-9a-fA-F]{7,64}", ref) and not self.repository.ref(
+            f"refs/heads/{ref}"
+        )
+        return bool(
+            is_id or ref.startswith("refs/tags/") or self.repository.ref(f"refs/tags/{ref}")
+        )
 
     def working_tree(self, url: str, settings: Settings) -> Tree:
         """What would be committed. `url` is that of the source which it stands in for."""

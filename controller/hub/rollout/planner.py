@@ -178,7 +178,7 @@ class Planner:
         content, version = self.copies.with_new_controls(work, may_lift=True), self.version
         if not stage and selects_alike(copy := content.copy, version.template):
             # It dates from before the strategy. Left unpinned, it would take the next push at once.
-            pinned = pin(copy, version.source_type, version.revision)
+            pinned = pin(copy, version.pins)
             if not selects_alike(pinned, copy):
                 return content._replace(copy=as_sent(pinned, copy), asks_for_feedback=True)
         return content

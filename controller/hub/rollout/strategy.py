@@ -9,9 +9,9 @@ import msgspec
 import yaml
 
 from controller.errors import InvalidRollout
-from controller.hub.templates import BRANCH, COMMIT, ROLLOUT, TAG, Template
+from controller.hub.templates import REFS, ROLLOUT, Template
 from controller.hub.variables import has_variable
-from controller.objects import SubscriptionObject
+from controller.objects import SubscriptionObject, values_in_channels
 
 Amount = int | str
 """A number of clusters, or a percentage such as `20%`."""
@@ -86,8 +86,10 @@ def read_strategy(subscription: SubscriptionObject, template: Template) -> Strat
     for (type, name), section in zip(_SECTIONS.items(), sections, strict=True):
         if section is not None and type != given.type:
             raise _invalid(f"has the type {given.type}, so `{name}` would have no effect")
-    for name in (BRANCH, TAG, COMMIT):
-        if template.has_variables and has_variable(template.annotations.get(name, "")):
+    refs = {name: template.annotations.get(name, "") for name in REFS}
+    refs |= {f"spec.{at}.ref": str(it.get("ref")) for at, it in values_in_channels(template.spec)}
+    for name, ref in refs.items():
+        if template.has_variables and has_variable(ref):
             raise _invalid(f"takes one commit to every cluster, so {name} cannot hold a variable")
     settings = next((section for section in sections if section is not None), _All())
     concurrency = settings.max_concurrency if isinstance(settings, _Progressive) else None

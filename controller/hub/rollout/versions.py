@@ -1,40 +1,69 @@
 """What a staged rollout takes to the clusters, and how the works remember it.
 
-A version is a template together with the revision that it is pinned to. Each work names the version
-that it holds, and notes how far its cluster has come with it. The hub keeps nothing else, so a
-restart or a new leader goes on where the last one stopped.
+A version is a template together with the revisions that it is pinned to. Each work names the
+version that it holds, and notes how far its cluster has come with it. The hub keeps nothing else,
+so a restart or a new leader goes on where the last one stopped.
 """
 
+import copy
 import re
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import msgspec
 
-from controller.hub.templates import BRANCH, COMMIT, TAG, Template
+from controller.hub.templates import COMMIT, REFS, TAG, TAG_RANGE, Template
 from controller.kube.health.model import Fields
-from fetcher.formats.objects import OCM_GROUP
+from controller.objects import parse_key, values_in_channels
+from fetcher.formats.objects import HOSTING_SUBSCRIPTION, OCM_GROUP
+from fetcher.models import Manifest, SourceInfo
 
 STAGE = f"{OCM_GROUP}/rollout-version"
 PROGRESS = f"{OCM_GROUP}/rollout-progress"
-PINNED_TYPES = "git", "helmrepo"
 
 
-class Version(msgspec.Struct, frozen=True, dict=True, rename="camel"):
+class ValuesPin(NamedTuple):
+    """The commit at which a values Channel's `ref` was."""
+
+    channel: str
+    ref: str
+    commit: str
+
+
+class Pins(NamedTuple):
+    """The revisions of a Subscription's sources at one time."""
+
+    source_type: str
+    revision: str
+    """A commit, a chart's version or an OCI digest. It is empty if the source cannot be pinned."""
+    values: tuple[ValuesPin, ...] = ()
+
+
+VersionId = tuple[str, str, tuple[ValuesPin, ...]]
+
+
+class Version(msgspec.Struct, frozen=True, dict=True, rename="camel", omit_defaults=True):
+    """Three of its fields are those of `Pins`."""
+
     template: Template
     source_type: str
     revision: str
-    """A commit or a chart's version. It is empty for a source that cannot be pinned."""
     order: int
     """Higher for a version whose rollout began later."""
+    values: tuple[ValuesPin, ...] = ()
 
     @property
-    def id(self) -> tuple[str, str]:
-        return self.template.digest, self.revision
+    def id(self) -> VersionId:
+        return self.template.digest, self.revision, self.values
+
+    @property
+    def pins(self) -> Pins:
+        return Pins(self.source_type, self.revision, self.values)
 
     @cached_property
     def pinned(self) -> Template:
-        return pin(self.template, self.source_type, self.revision)
+        return pin(self.template, self.pins)
 
 
 class Stage(msgspec.Struct, frozen=True, rename="camel"):
@@ -76,30 +105,55 @@ def read_progress(text: str) -> Progress:
         return Progress()
 
 
-def pin(template: Template, source_type: str, revision: str) -> Template:
-    if source_type == "git":
+def pins_of(source: SourceInfo) -> Pins:
+    """A bucket's revision is the digest of its listing, by which nothing can be fetched."""
+    values = (ValuesPin(it.channel, it.ref, it.revision) for it in source.values)
+    revision = source.revision if source.type in ("git", "helmrepo") else ""
+    return Pins(source.type, revision, tuple(it for it in values if ":" not in it.commit))
+
+
+def pin(template: Template, pins: Pins) -> Template:
+    annotations, spec = template.annotations, copy.deepcopy(template.spec)
+    if pins.source_type == "git":
         # A tag beside a commit would only earn a warning. OCM's agent does need the branch.
-        annotations = {name: value for name, value in template.annotations.items() if name != TAG}
-        return msgspec.structs.replace(template, annotations=annotations | {COMMIT: revision})
-    if source_type == "helmrepo":
-        wanted = (template.spec.get("packageFilter") or {}) | {"version": _exactly(revision)}
-        return msgspec.structs.replace(template, spec=template.spec | {"packageFilter": wanted})
-    return template
+        annotations = {k: v for k, v in annotations.items() if k not in (TAG, TAG_RANGE)}
+        annotations[COMMIT] = pins.revision
+    elif pins.source_type == "helmrepo":
+        wanted = spec["packageFilter"] = spec.get("packageFilter") or {}
+        if pins.revision.startswith("sha256:"):
+            wanted["annotations"] = (wanted.get("annotations") or {}) | {"digest": pins.revision}
+        else:
+            wanted["version"] = _exactly(pins.revision)
+    commits = {(parse_key(channel), ref): commit for channel, ref, commit in pins.values}
+    namespace = parse_key(annotations.get(HOSTING_SUBSCRIPTION, ""))[0]
+    for _, item in values_in_channels(spec):
+        if commit := commits.get((parse_key(item["channel"], namespace), _ref_of(item))):
+            item["ref"] = commit
+    return msgspec.structs.replace(template, annotations=annotations, spec=spec)
 
 
 def selects_alike(one: Template, other: Template) -> bool:
-    """Whether both take the same revision from the same Channels."""
+    """Whether both take the same revisions from the same Channels."""
 
     def selection(template: Template) -> list[object]:
-        spec, version = template.spec, Fields(template.spec).at("packageFilter").text("version")
-        refs = [template.annotations.get(name, "") for name in (BRANCH, TAG, COMMIT)]
-        return [*refs, version, *map(spec.get, ("channel", "secondaryChannel", "name"))]
+        spec, wanted = template.spec, Fields(template.spec).at("packageFilter")
+        return [
+            *(template.annotations.get(name, "") for name in REFS),
+            *map(spec.get, ("channel", "secondaryChannel", "name")),
+            wanted.text("version"),
+            wanted.at("annotations").text("digest"),
+            {(item["channel"], _ref_of(item)) for _, item in values_in_channels(spec)},
+        ]
 
     return selection(one) == selection(other)
 
 
 def latest(versions: Iterable[Version | None]) -> Version | None:
     return max(filter(None, versions), key=lambda version: version.order, default=None)
+
+
+def _ref_of(item: Manifest) -> str:
+    return Fields(item).text("ref").strip()
 
 
 def _exactly(version: str) -> str:

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from functools import partial
 
 from fetcher.errors import InvalidRequest, RenderFailed
+from fetcher.formats.objects import json_digest
 from fetcher.models import Cluster, ReleaseInfo
 from fetcher.plan.packages import Release
 from fetcher.render.budget import Budget
@@ -14,12 +14,18 @@ from fetcher.render.helm.chart import Chart, load_chart
 from fetcher.render.helm.failures import without_values
 from fetcher.render.helm.files import ChartFiles
 from fetcher.render.helm.output import OutputReader
+from fetcher.render.helm.patches import Patches, read_patches
 from fetcher.render.helm.prelude import Prelude, asks_for_apis, restored
 from fetcher.render.helm.schema import SKIP_HINT, bundled_schemas, deferred_failure
 from fetcher.render.helm.values import merged_values
 from fetcher.render.job import Render, RenderJob, Unneeded, cache_key, fingerprint_of
 from fetcher.render.sandbox.tools import Tool, Tools, failure_message
-from fetcher.render.volatile import find_calls, is_template, mark_volatile
+from fetcher.render.volatile import (
+    find_calls,
+    is_template,
+    mark_volatile,
+    with_volatile_collections,
+)
 from fetcher.sources.reader import TrackedReader
 
 _ARCHIVE = "chart.tgz"
@@ -42,6 +48,7 @@ def prepare(
     schemas = {} if release.skip_schema else bundled_schemas(files, reader, path, budget, SKIP_HINT)
     is_complete = cluster.api_versions_complete and asks_for_apis(files, values)
     fingerprint = fingerprint_of(chart.files, values.decode())
+    patches = read_patches(reader, path, release.patches, tools, budget)
     run = _Template(
         tools,
         helm,
@@ -53,9 +60,10 @@ def prepare(
         is_complete,
         values,
         fingerprint,
+        patches,
     )
     context = run.arguments(cluster.api_versions), release.revision, is_complete, release.sensitive
-    key = cache_key(schemas, "helm", helm.identity, path, fingerprint, context)
+    key = cache_key(schemas, "helm", helm.identity, path, fingerprint, context, *patches.key)
     return RenderJob(
         "helm", key, run, release.sensitive, chart.is_partial, chart.encrypted, merged.warnings
     )
@@ -79,6 +87,7 @@ class _Template:
     """The chart is to see only the cluster's API versions."""
     values: bytes = field(repr=False)
     fingerprint: str
+    patches: Patches
 
     def arguments(self, api_versions: Collection[str]) -> list[str]:
         release, kube_version = self.release, self.cluster.kube_version
@@ -101,8 +110,16 @@ class _Template:
             api_versions |= self._own_apis(api_versions)
         calls = find_calls(self.chart.files, self.values)
         unit, sensitive = f"the chart {self.chart.name}", self.release.sensitive
-        render_once = partial(self._render, self.files, api_versions)
+
+        def render_once() -> Render:
+            return self.patches.applied_to(
+                self._render(self.files, api_versions), self.release, unit
+            )
+
         render = mark_volatile(render_once, calls, self.fingerprint, unit, sensitive)
+        if self.patches.steps:
+            for document in with_volatile_collections(render.documents):
+                document.fingerprint = json_digest([self.fingerprint, self.patches.steps])
         if crds.have_duplicates(render.documents):
             # Helm 3 keeps a CRD that exists, whereas Helm 4 applies over it.
             last_wins = not _is_helm_3(self.helm)

@@ -58,10 +58,8 @@ class OutputReader:
     def _add(self, render: Render, source: str, text: bytes) -> None:
         origin = join(self.folder, source)
         for document in yamlio.load_all(text, f"the output of {origin}", self.settings):
-            hook = None if is_crd_file(source) else _annotation(document, "helm.sh/hook")
-            events = [event.strip().lower() for event in hook.split(",")] if hook else []
-            kept = [event for event in events if event not in _TEST_EVENTS]
-            if events and not kept:
+            kept, weight = ([], 0) if is_crd_file(source) else hook_of(document)
+            if kept is None:
                 render.skipped.append(Skipped(origin=origin, reason="a test hook"))
                 continue
             manifests, skipped = objects_in([document], origin)
@@ -75,7 +73,7 @@ class OutputReader:
                     prune=not is_crd_file(source),
                     sensitive=self.sensitive,
                     events=kept,
-                    weight=_weight(document) if kept else 0,
+                    weight=weight,
                 )
                 for manifest in manifests
             )
@@ -87,6 +85,14 @@ class OutputReader:
             return RenderFailed(error.detail)
         origin = join(self.folder, source)
         return RenderFailed(f"{origin}: the output is not a valid Kubernetes object. {WITHHELD}")
+
+
+def hook_of(document: Any) -> tuple[list[str] | None, int]:
+    """A template's hook events and their weight. The events are None for a mere test hook."""
+    hook = _annotation(document, "helm.sh/hook")
+    events = [event.strip().lower() for event in hook.split(",")] if hook else []
+    kept = [event for event in events if event not in _TEST_EVENTS]
+    return None if events and not kept else kept, _weight(document) if kept else 0
 
 
 def _annotation(document: Any, name: str) -> str | None:

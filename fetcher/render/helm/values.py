@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
 
-from fetcher.errors import InvalidManifest, InvalidRequest, PathNotFound
+from fetcher.errors import FetcherError, InvalidManifest, InvalidRequest, PathNotFound
 from fetcher.formats import gojson, sops, yamlio
 from fetcher.formats.paths import resolve_path
 from fetcher.models import Manifest, Notice
@@ -35,7 +35,7 @@ def merged_values(
         for layer in layers:
             if isinstance(layer, ValuesFile):
                 with step:
-                    documents = _read(reader, chart, layer.path, is_helm_3)
+                    documents = _read_layer(reader, chart, layer, is_helm_3)
                     loaded.append((f"the valuesFile {layer.path}", documents))
             else:
                 loaded.append(("a valuesFrom or an inline value", [layer]))
@@ -53,13 +53,30 @@ def merged_values(
         ) from None
 
 
-def _read(reader: TrackedReader, chart: str, reference: str, is_helm_3: bool) -> list[Manifest]:
+def file_beside(reader: TrackedReader, chart: str, reference: str, field: str) -> str:
+    """The path of the file that this field of the Subscription names, relative to the chart."""
     path = resolve_path(reader.real_path(chart), reference)
     if path is None or reader.kind(path) != "file":
         fault = (
             "leaves the source" if path is None else f"does not exist (there is no file {path!r})"
         )
-        raise PathNotFound(f"valuesFile {reference!r} {fault}; give a path relative to the chart")
+        raise PathNotFound(f"{field} {reference!r} {fault}; give a path relative to the chart")
+    return path
+
+
+def _read_layer(
+    reader: TrackedReader, chart: str, layer: ValuesFile, is_helm_3: bool
+) -> list[Manifest]:
+    if not (channel := layer.channel):
+        return _read(reader, file_beside(reader, chart, layer.path, "valuesFile"), is_helm_3)
+    try:
+        return _read(reader.open_other(channel.source, channel.selector), channel.path, is_helm_3)
+    except FetcherError as error:
+        detail = f"valuesFile {layer.path!r} of Channel {channel.channel}: {error.detail}"
+        raise type(error)(detail, retry_after=error.retry_after) from None
+
+
+def _read(reader: TrackedReader, path: str, is_helm_3: bool) -> list[Manifest]:
     documents = yamlio.load_all(content := reader.read(path), path, reader.settings)
     if is_helm_3 and len(documents) == 1 and not content.endswith(b"\n"):
         # Helm 3 adds no line break to a block scalar that ends the file.

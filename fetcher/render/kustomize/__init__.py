@@ -6,19 +6,18 @@ from typing import Any
 
 from fetcher.errors import RenderFailed
 from fetcher.formats import yamlio
-from fetcher.formats.objects import locate
 from fetcher.models import Cluster
 from fetcher.render.budget import Budget
 from fetcher.render.helm.prelude import restored
 from fetcher.render.helm.schema import deferred_failure
 from fetcher.render.job import Document, Render, RenderJob, Unneeded, cache_key, fingerprint_of
 from fetcher.render.kustomize.charts import ChartStager
-from fetcher.render.kustomize.failures import without_secrets_in
 from fetcher.render.kustomize.staging import SOURCE_ROOT, Folder, Staging
 from fetcher.render.kustomize.walk import Walk
+from fetcher.render.kustomize_errors import without_secrets_in
 from fetcher.render.plain import objects_in
 from fetcher.render.sandbox.tools import Tool, Tools, failure_message
-from fetcher.render.volatile import mark_volatile
+from fetcher.render.volatile import mark_volatile, with_volatile_collections
 from fetcher.sources.reader import TrackedReader
 
 
@@ -59,9 +58,8 @@ class _Build:
     def __call__(self) -> Render:
         name = f"the kustomization {self.unit.shown}"
         render = mark_volatile(self._render_once, self.charts.calls, self.charts.fingerprint, name)
-        # The digest leaves out a volatile map or list entirely, including what a patch put into it.
-        # The fingerprint must then cover every staged file, and not only the charts.
-        if covered := list(filter(_has_volatile_collection, render.documents)):
+        # The fingerprint of these must cover every staged file, and not only the charts.
+        if covered := list(with_volatile_collections(render.documents)):
             fingerprint = fingerprint_of(self.staging.files | self.charts.left_out)
             for document in covered:
                 document.fingerprint = fingerprint
@@ -90,8 +88,3 @@ class _Build:
             documents=[Document(manifest=manifest, origin=origin) for manifest in manifests],
             skipped=skipped,
         )
-
-
-def _has_volatile_collection(document: Document) -> bool:
-    places = filter(None, (locate(document.manifest, field.path) for field in document.volatile))
-    return any(isinstance(parent[key], dict | list) for parent, key in places)
