@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tests.support import programs
-from tests.support.objects import OCM
+from tests.support.objects import OCM, with_channel
 from tests.support.programs import eventually
 from tests.support.service import COMMAND, environment
 from tests.support.web import Reply, WebServer
@@ -238,6 +238,11 @@ class App(Space):
         """`source` is a test server or repository, and `options` are those of its `request`."""
         self.create(*self.objects(source, **options))
         return self
+
+    def add_channel(self, source, name="config", **options):
+        """Create a further Channel, such as one for values, with a login of the same name."""
+        body = with_channel({"channels": [], "references": []}, source.request(**options), name)
+        self.create(*body["references"], *body["channels"])
 
     def beside(self, name):
         """Another Subscription in the same namespace."""

@@ -1,4 +1,4 @@
-"""An OCI registry that holds charts, in the namespace `team`."""
+"""An OCI registry that holds charts and Flux's artifacts, in the namespace `team`."""
 
 import hashlib
 import json
@@ -11,6 +11,8 @@ from tests.support.web import Reply, WebServer
 
 CHART_LAYER = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
 CHART_CONFIG = "application/vnd.cncf.helm.config.v1+json"
+FLUX_LAYER = "application/vnd.cncf.flux.content.v1.tar+gzip"
+FLUX_CONFIG = "application/vnd.cncf.flux.config.v1+json"
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 INDEX = "application/vnd.oci.image.index.v1+json"
 
@@ -40,6 +42,13 @@ class RegistryServer(WebServer):
         config = self._blob(name, CHART_CONFIG, json.dumps(metadata).encode())
         layer = self._blob(name, media_type, package(files))
         return self._tag(name, tag, mediaType=MANIFEST, config=config, layers=[layer])
+
+    def push(self, files, tag, name="web", **annotations):
+        """Push files as `flux push artifact` does, and return the manifest's digest."""
+        config, layer = self._blob(name, FLUX_CONFIG, b"{}"), package(files, ".")
+        layers = [self._blob(name, FLUX_LAYER, layer)]
+        fields = {"config": config, "layers": layers, "annotations": annotations}
+        return self._tag(name, tag, mediaType=MANIFEST, **fields)
 
     def publish_index(self, name, tag, *digests):
         """Push an image index that lists these manifests."""

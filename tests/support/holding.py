@@ -9,6 +9,12 @@ def waiting_request(service, repo, **options):
     return {"waitSeconds": 300, **body, "knownDigest": service.resolve(body)["digest"]}
 
 
+def hold_on(service, body):
+    """Resolve the request, and then have it held until its digest moves."""
+    known = {"waitSeconds": 300, "knownDigest": service.resolve(body)["digest"]}
+    return hold(service, body | known)
+
+
 def hold(service, body):
     eventually(lambda: service.metric("requests_held") == 0)
     pending = in_background(service.post, body)

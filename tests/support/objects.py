@@ -81,6 +81,22 @@ def request(
     return {**body, "maxAgeSeconds": 0, **fields}
 
 
+def overriding(*items, chart="web"):
+    """A `spec` with these items in the chart's `packageOverrides`."""
+    return {"packageOverrides": [{"packageName": chart, "packageOverrides": list(items)}]}
+
+
+def with_channel(body, other, name="config"):
+    """Add the Channel of the request `other` to `body`, as team/NAME with a login of its own."""
+    [channel] = other["channels"]
+    for item in (channel, *other["references"]):
+        item["metadata"] = {"name": name, "namespace": "team"}
+    for field in channel["spec"].keys() & {"secretRef", "configMapRef"}:
+        channel["spec"][field] = {"name": name}
+    references = body["references"] + other["references"]
+    return body | {"channels": [*body["channels"], channel], "references": references}
+
+
 def as_yaml(body):
     """A request's objects, as the file that a user would apply."""
     objects = [*body["channels"], *body["references"], body["subscription"]]

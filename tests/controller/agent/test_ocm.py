@@ -4,9 +4,11 @@ import pytest
 import yaml
 
 from tests.controller.harness import Space, install_crds, text
+from tests.servers.git import GitServer
 from tests.servers.kube import Kube
+from tests.servers.registry import RegistryServer
 from tests.support import programs
-from tests.support.objects import chart, secret
+from tests.support.objects import basic, chart, cm, overriding, secret
 from tests.support.programs import eventually
 
 FILES = programs.ROOT.parent / "shared/data/ocm"
@@ -50,3 +52,23 @@ def test_the_reconciler_works_under_ocms_crds(site, git):
     eventually(lambda: app.data == {"web": "two"})
     app.unsubscribe()
     assert app.data == {}
+
+
+def test_they_store_values_channels_patches_tag_ranges_and_artifacts(site, git, start):
+    config = start(GitServer, authorization=basic("u", "new")).repository({"prod.yaml": "v: one"})
+    repo, app = git.repository(chart()), site.tenant()
+    repo.tag("v1.2.3")
+    app.add_channel(config, credentials={"user": "u", "accessToken": "old"})
+    patch = {"target": {"kind": "ConfigMap"}, "patch": "[{op: add, path: /data/w, value: added}]"}
+    values = {"valuesFile": "prod.yaml", "channel": f"{app.namespace}/config", "ref": "main"}
+    app.subscribe(repo, spec=overriding(values, {"patches": [patch]}), at={"git-tag-range": "^1.2"})
+    app.expect("SourceAuthFailed", f"of Channel {app.namespace}/config")
+    app.patch("Secret", "config", {"stringData": {"accessToken": "new"}})
+    app.expect(saying=f"at {repo.head()} (tag v1.2.3)")
+    assert app.get("ConfigMap", "web")["data"] == {"v": "one", "w": "added"}
+
+    registry = start(RegistryServer)
+    digest = registry.push({"prod/a.yaml": cm("a"), "test/b.yaml": cm("b")}, "latest")
+    other = site.tenant().subscribe(registry, at={"oci-tag": "latest", "oci-path": "prod"})
+    other.expect(saying=digest)
+    assert other.data == {"a": "1"}

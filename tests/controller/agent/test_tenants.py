@@ -3,7 +3,7 @@
 import pytest
 
 from tests.controller.harness import HOSTING, App, binding, hook, job, manifest, text
-from tests.support.objects import OCM, basic, chart, cm, config_map, secret
+from tests.support.objects import OCM, basic, chart, cm, config_map, overriding, secret
 from tests.support.programs import eventually
 
 pytestmark = pytest.mark.slow
@@ -83,6 +83,8 @@ def test_flags_name_the_account_and_forbid_foreign_channels(site, with_flags, gi
     guest.expect("ChannelNotAllowed", "spec.channel")
     guest.edit({"channel": guest.key, "secondaryChannel": owner.key})
     guest.expect("ChannelNotAllowed", "spec.secondaryChannel")
+    guest.edit({"secondaryChannel": None} | overriding({"valuesFile": "a", "channel": owner.key}))
+    guest.expect("ChannelNotAllowed", "spec.packageOverrides[0].packageOverrides[0].channel")
 
 
 def test_only_an_admin_namespaces_channel_names_a_secret_elsewhere(site, git):

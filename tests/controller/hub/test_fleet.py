@@ -11,7 +11,7 @@ from tests.controller.hub.steps import push
 from tests.servers.bucket import BucketServer
 from tests.servers.charts import ChartServer
 from tests.servers.git import GitServer
-from tests.support.objects import OCM, basic, chart, cm, secret, under
+from tests.support.objects import OCM, basic, chart, cm, overriding, secret, under
 from tests.support.programs import ROOT, eventually
 
 pytestmark = pytest.mark.slow
@@ -126,6 +126,19 @@ def test_each_cluster_gets_its_own_values(fleet, clusters, git):
     app = fleet.hub.tenant().subscribe(repo, spec=spec, at={"cluster-variables": "true"})
     app.reaches("Ready", "2 of 2")
     assert [app.on(cluster).data for cluster in clusters] == [{"web": "dawn"}, {"web": "dusk"}]
+
+
+def test_a_staged_chart_takes_its_values_from_a_private_repository(fleet, clusters, git, start):
+    config = start(GitServer, authorization=basic("u", "pw")).repository({"prod.yaml": "v: one"})
+    app, (east, west) = fleet.hub.tenant(), clusters
+    app.add_channel(config, credentials={"user": "u", "accessToken": "pw"})
+    spec = overriding({"valuesFile": "prod.yaml", "channel": "config"})
+    app.subscribe(git.repository(chart()), named("east"), spec=spec, at={"rollout": "type: All"})
+    app.reaches("Ready")
+    assert app.on(east).data == {"web": "one"}
+    assert west.asks_hub(SECRET.path(app.namespace, "config")).status_code == 403
+    push(app, config, {"prod.yaml": "v: two"})
+    eventually(lambda: app.on(east).data == {"web": "two"})
 
 
 def test_a_cluster_gets_its_own_rotated_secret_and_not_anothers(fleet, clusters, start):

@@ -10,7 +10,8 @@ from tests.controller.hub.steps import annotation, deployed, push, restarted, wr
 from tests.servers.bucket import BucketServer
 from tests.servers.charts import ChartServer
 from tests.servers.git import GitServer
-from tests.support.objects import OCM, chart, cm, under
+from tests.servers.registry import RegistryServer
+from tests.support.objects import OCM, chart, cm, overriding, under
 from tests.support.programs import eventually, free_port
 
 pytestmark = pytest.mark.slow
@@ -382,6 +383,66 @@ def test_a_chart_is_pinned_to_its_version(hub, start):
     assert versions == {"a": "1.2.1", "b": "1.2.0"}
 
 
+def test_a_tag_range_is_pinned_to_its_commit(hub, repo):
+    first = repo.tag("v1.0.0")
+    app = rolled_out(hub.admin(), repo, **progressive(maxConcurrency=1), **{"git-tag-range": "^1"})
+    second = repo.tag("v1.1.0", sha=repo.commit({"app/a.yaml": cm("a", "2")}))
+    push(app, repo, {"app/a.yaml": cm("a", "untagged")})
+    expect(app, second, "a", "a (Progressing)")
+    assert at(app, first) == "bcd"
+    assert not any(annotation(app, "git-tag-range").values())
+
+
+@pytest.mark.parametrize("selection", ["tag", "version", "chart by tag"])
+def test_an_oci_tag_is_pinned_to_its_digest(hub, start, service, selection):
+    registry, app = start(RegistryServer), hub.admin()
+
+    def publish(value):
+        if selection == "chart by tag":
+            return registry.publish(chart(values=f"v: {value}"), "1.0.0")
+        return registry.push({"a.yaml": cm("web", value)}, "1.0.0")
+
+    first, strategy = publish("one"), {"rollout": progressive(maxConcurrency=1)["rollout"]}
+    tag = {} if selection == "version" else {"oci-tag": "1.0.0"}
+    finish(app.subscribe(registry, named("a", "b"), at=strategy | tag))
+    second = publish("two")
+    app.refresh()
+    app.propagated("a (Progressing)")
+    assert (app.status["revision"], app.status["pendingRevision"]) == (first, second)
+    for cluster, digest, value in [("a", second, "two"), ("b", first, "one")]:
+        spec = {"packageFilter": app.copies[cluster]["spec"]["packageFilter"]}
+        answer = service.resolve(registry.request(spec=spec, at=tag))
+        assert (answer["source"]["revision"], answer.data) == (digest, {"web": value})
+
+
+def test_a_values_channel_is_pinned_and_only_a_file_that_some_copy_reads_is_news(hub, git, start):
+    charts, app = start(ChartServer), hub.admin()
+    charts.publish(chart())
+    config = git.repository({"test.yaml": "v: 1", "prod.yaml": "v: 1"})
+    first, item = config.head(), {"valuesFile": "${cluster.labels.env}.yaml", "channel": "config"}
+    app.add_channel(config)
+    strategy = {"rollout": progressive(maxConcurrency=1)["rollout"]}
+    spec = {"name": "web"} | overriding(item | {"ref": "main"})
+    finish(app.subscribe(charts, named("a", "c"), spec=spec, at=strategy | VARIABLES))
+
+    def refs():
+        specs = (copy["spec"] for _, copy in sorted(app.copies.items()))
+        return [spec["packageOverrides"][0]["packageOverrides"][0]["ref"] for spec in specs]
+
+    assert refs() == [first, first]
+    unread = push(app, config, {"README.md": "text"})
+    eventually(lambda: any(r.get("knownValuesRevisions") == unread for r in app.requests))
+    restarted(hub, app)
+    assert refs() == [first, first]
+    second = push(app, config, {"prod.yaml": "v: 2"})
+    app.propagated("a (Progressing)")
+    assert refs() == [second, first]
+    finish(app)
+    assert refs() == [second, second]
+    app.edit(overriding(item | {"ref": "${cluster.name}"}))
+    app.fails("InvalidRollout", "packageOverrides[0].ref cannot hold a variable")
+
+
 def test_a_bucket_is_not_pinned_but_edits_are_staged(hub, start):
     bucket, app = start(BucketServer), hub.admin()
     bucket.put({"a.yaml": cm("a")})
@@ -466,6 +527,7 @@ def test_a_variable_cannot_choose_what_a_cluster_reads_or_may_do(hub, repo):
         ({"secondaryChannel": name}, {}, "could relabel itself"),
         ({"packageFilter": {"filterRef": {"name": name}}}, {}, "could relabel itself"),
         ({"packageOverrides": [{"packageName": "x", "packageOverrides": values}]}, {}, "relabel"),
+        (overriding({"valuesFile": "a.yaml", "channel": name}), {}, "could relabel itself"),
         ({}, {"cluster-admin": name}, "rights"),
         ({"name": name}, {}, "variables are replaced in"),
         ({}, {"git-path": "${cluster.label.env}"}, "is not ${cluster.name}"),
