@@ -43,7 +43,9 @@ def resolve(
     ] = None,
     path: Annotated[str | None, Option(help="With --repo: a folder or a file in it.")] = None,
     ref: Annotated[str | None, Option(help="With --repo: a branch, a tag or a commit.")] = None,
-    chart: Annotated[str | None, Option(help="With --repo: the name of a chart.")] = None,
+    chart: Annotated[
+        str | None, Option(help="With --repo: the name of a chart or an OCI artifact.")
+    ] = None,
     version: Annotated[str | None, Option(help="With --chart: a version or a range.")] = None,
     namespace: Annotated[
         str | None, Option("--namespace", "-n", help="With --repo: the objects' namespace.")

@@ -53,13 +53,15 @@ class PassQueue:
             self._ready.put_nowait(name)
         self._wanted.add(name)
 
-    async def run(self, workers: int, informers: Sequence[Informer]) -> None:
-        """Fill the informers' caches. Then run them, and make passes, until cancelled."""
-        for informer in informers:
+    async def run(
+        self, workers: int, needed: Sequence[Informer], others: Sequence[Informer] = ()
+    ) -> None:
+        """Run the informers, and make passes, until cancelled. No pass waits for the `others`."""
+        for informer in needed:
             await _load(informer)
         async with asyncio.TaskGroup() as tasks:
-            for informer in informers:
-                tasks.create_task(informer.run())
+            for informer in (*needed, *others):
+                tasks.create_task(_follow(informer))
             for _ in range(workers):
                 tasks.create_task(self._work())
 
@@ -94,6 +96,12 @@ class PassQueue:
             return outcome.recheck_seconds
         retry = self._failing.setdefault(name, Pacing(_MAX_RETRY_SECONDS)).after_failure(None)
         return min(retry, outcome.recheck_seconds or retry)
+
+
+async def _follow(informer: Informer) -> None:
+    if not informer.is_current:
+        await _load(informer)
+    await informer.run()
 
 
 async def _load(informer: Informer) -> None:

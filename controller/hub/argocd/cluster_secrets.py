@@ -15,7 +15,7 @@ from typing import NamedTuple, Self
 import structlog
 
 from controller.errors import NameTaken, ObjectRefused
-from controller.hub.argocd.logins import Login, host_of
+from controller.hub.argocd.logins import Login, blank_server, host_of
 from controller.hub.argocd_register import SECRET_TYPE
 from controller.kube.api import Api, ApiError
 from controller.kube.kinds import SECRET
@@ -30,6 +30,8 @@ log = structlog.get_logger()
 _OWNERS = f"{OCM_GROUP}/gitops-clusters"
 _COPIED_LABELS = f"{OCM_GROUP}/cluster-labels"
 _OCM_LABEL = f"{OCM_GROUP}/acm-cluster"
+# With it, Argo CD would take the Secret for a part of an Application, and prune it.
+_TRACKING_LABEL = "app.kubernetes.io/instance"
 
 
 class ClusterSecret(NamedTuple):
@@ -70,9 +72,13 @@ class ClusterSecrets:
         return [s for s in self.by_name.values() if s.cluster == cluster and not s.is_foreign]
 
     def name_for(self, cluster: str, login: Login) -> str:
-        """Argo CD knows a cluster by its server, so the Secret that has this one is kept."""
-        same = (found.name for found in self.of(cluster) if found.server == login.data["server"])
-        return min(same, key=lambda name: name != login.secret_name, default=login.secret_name)
+        """A cluster keeps its Secret, with whatever restricts it. It may also have a blank one."""
+        blank, server = blank_server(cluster), login.data["server"]
+        alike = (it for it in self.of(cluster) if (it.server == blank) == (server == blank))
+        best = min(
+            alike, key=lambda it: (it.server != server, it.name != login.secret_name), default=None
+        )
+        return best.name if best else login.secret_name
 
     async def write(self, name: str, cluster: Manifest, login: Login, owners: list[str]) -> None:
         cluster_name, stored = key_of(cluster)[1], self.by_name.get(name)
@@ -141,7 +147,8 @@ def _is_same_server(one: str, other: str) -> bool:
 def _patch(stored: Manifest, cluster: Manifest, login: Login, owners: list[str]) -> Manifest:
     """What differs between a Secret and the wanted one. None stands for a key to remove."""
     name, stored_data = key_of(cluster)[1], stored.get("data") or {}
-    labels = labels_of(cluster) | {
+    of_cluster = {key: value for key, value in labels_of(cluster).items() if key != _TRACKING_LABEL}
+    labels = of_cluster | {
         SECRET_TYPE: "cluster",
         _OCM_LABEL: "true",
         f"{OCM_GROUP}/cluster-name": label_value(name),
@@ -150,11 +157,14 @@ def _patch(stored: Manifest, cluster: Manifest, login: Login, owners: list[str])
     copied = annotations_of(stored).get(_COPIED_LABELS, "").split()
     annotations = {
         _OWNERS: " ".join(sorted(owners)),
-        _COPIED_LABELS: " ".join(sorted(labels_of(cluster))),
+        _COPIED_LABELS: " ".join(sorted(of_cluster)),
     }
-    texts = login.data | {"name": name}
-    data = {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()}
-    if stored_data.get("project"):
+    data: Manifest = {key: _encoded(text) for key, text in (login.data | {"name": name}).items()}
+    # An ARN comes with a project. Any other one is somebody's choice.
+    was_arn = base64.b64decode(stored_data.get("server", "")).startswith(b"arn:")
+    if was_arn and stored_data.get("project") == _encoded("default"):
+        data.setdefault("project", None)
+    elif stored_data.get("project"):
         data.pop("project", None)
     return {
         "metadata": {
@@ -163,3 +173,7 @@ def _patch(stored: Manifest, cluster: Manifest, login: Login, owners: list[str])
         },
         "data": merge_patch(stored_data, {"config": None} | data),
     }
+
+
+def _encoded(text: str) -> str:
+    return base64.b64encode(text.encode()).decode()

@@ -54,7 +54,7 @@ class Logins:
         name, annotations = key_of(cluster)[1], annotations_of(cluster)
         plain_name = object_name(f"{name}-cluster-secret")
         if spec.text("createBlankClusterSecrets") == "True":
-            return Login(plain_name, {"server": f"https://{name}-control-plane"})
+            return Login(plain_name, {"server": blank_server(name)})
         if _CLUSTER_ARN in annotations:
             return Login(plain_name, connection(_by_arn(annotations)))
         address = _address(cluster, known_servers)
@@ -122,6 +122,11 @@ def _by_iam(name: str, annotations: dict[str, str], address: ClusterAccess) -> C
         )
     role = annotations.get(_ROLE_ARN, "").strip() or None
     return replace(address, aws_cluster_name=eks_name, aws_role_arn=role)
+
+
+def blank_server(cluster: str) -> str:
+    """The made-up server of a cluster that has no login, as in OCM."""
+    return f"https://{cluster}-control-plane"
 
 
 def host_of(server: str) -> str:

@@ -7,16 +7,18 @@ Instead each work names its Application, and a work whose Application is gone ge
 also finds what was deleted while no controller ran.
 """
 
+from collections.abc import Callable
 from operator import attrgetter
 
 from controller.hub import argocd_pull
 from controller.hub.argocd import pull_work
 from controller.hub.argocd.pull_context import PullContext
-from controller.hub.argocd.pull_pass import PullPass
+from controller.hub.argocd.pull_pass import make_pass
 from controller.hub.fleet import Fleet
 from controller.hub.options import HubOptions
 from controller.hub.owned import OwnedInformer
 from controller.kube import ocm
+from controller.kube.api import Api
 from controller.kube.informer import Informer
 from controller.kube.kinds import APPLICATION, Kind
 from controller.objects import Key, annotations_of, parse_key
@@ -26,11 +28,24 @@ from controller.runtime.queue import Outcome, PassQueue
 _WORKERS = 8
 
 
+class _Applications(Informer):
+    """The labelled ones of a namespace. While they are not listed, that namespace gets no pass."""
+
+    def __init__(self, api: Api, namespace: str, on_listed: Callable[[], None]) -> None:
+        labelled = {"labelSelector": argocd_pull.PULL_LABEL}
+        super().__init__(api, APPLICATION, namespace=namespace, selectors=labelled)
+        self._on_listed = on_listed
+
+    async def load(self) -> None:
+        await super().load()
+        self._on_listed()
+
+
 class PullController:
     def __init__(self, options: HubOptions, runtime: ControllerContext, fleet: Fleet) -> None:
-        api, labelled = runtime.api, {"labelSelector": argocd_pull.PULL_LABEL}
+        api = runtime.api
         self._applications = {
-            namespace: Informer(api, APPLICATION, namespace=namespace, selectors=labelled)
+            namespace: _Applications(api, namespace, self._add_all)
             for namespace in sorted(options.argocd_namespaces)
         }
         self._works = OwnedInformer(
@@ -45,7 +60,7 @@ class PullController:
         self._works.on_news = lambda application: self._queue.add(parse_key(application)[1])
         for informer in self._applications.values():
             informer.on_change = lambda kind, key, version: self._queue.add(key[1])
-        await self._queue.run(_WORKERS, [self._works, *self._applications.values()])
+        await self._queue.run(_WORKERS, [self._works], list(self._applications.values()))
 
     def note_change(self, kind: Kind, key: Key) -> None:
         if kind != ocm.MANAGED_CLUSTER:
@@ -58,12 +73,18 @@ class PullController:
             if cluster == key[1] and (work := self._works.find((cluster, name))):
                 self._queue.add(parse_key(work.application)[1])
 
+    def _add_all(self) -> None:
+        listed = (key for informer in self._applications.values() for key in informer.objects)
+        for _, name in [*listed, *map(parse_key, self._works.owners())]:
+            self._queue.add(name)
+
     async def _make_passes(self, name: str) -> Outcome:
         self._works.require_current()
-        outcomes = []
-        for namespace, informer in self._applications.items():
-            application = informer.objects.get((namespace, name))
-            if application or self._works.of(f"{namespace}/{name}"):
-                informer.require_current()
-                outcomes.append(await PullPass(self._context, (namespace, name), application).run())
+        outcomes = [
+            await make_pass(
+                self._context, (namespace, name), informer.objects.get((namespace, name))
+            )
+            for namespace, informer in self._applications.items()
+            if informer.is_current
+        ]
         return Outcome.of_all(outcomes)

@@ -21,6 +21,15 @@ class PullContext:
     held_since: dict[Key, float] = field(default_factory=dict)
     """For each Application, since when an edit has been waiting for a sync to start."""
 
+    def works_on(self, cluster: str, application: Key) -> list[PullWork]:
+        """Those that are being deleted are among them."""
+        return [it for it in self.works.of("/".join(application)).values() if it.cluster == cluster]
+
+    def controlled_works(self, application: Key) -> list[PullWork]:
+        """Its works on all clusters that may yet be withdrawn."""
+        works = self.works.of("/".join(application)).values()
+        return [work for work in works if work.is_controlled and not work.is_deleted]
+
     async def update(self, work: PullWork, changes: Manifest) -> PullWork | None:
         """Set values of a work, by their JSON pointers, and return its new record."""
         path = WORK.path(work.cluster, work.name)

@@ -80,6 +80,8 @@ def _status(stored: Manifest, feedback: Mapping[str, str], condition: Condition 
             "revision": feedback.get("syncRevision") or None,
             "revisions": revisions or None,
         },
+        # An old time, from when the hub's Argo CD ran the Application, would stall a rolling sync.
+        "reconciledAt": None,
         # The CRD requires `operation`, which a work cannot report.
         "operationState": operation | {"operation": {}} if has_operation else None,
         "conditions": _conditions(stored.get("conditions") or [], condition) or None,

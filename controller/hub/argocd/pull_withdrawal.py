@@ -23,17 +23,23 @@ async def withdraw(context: PullContext, works: list[PullWork], application: Man
     return [work.cluster for work in works if not await _delete(context, work, finalizers)]
 
 
+async def has_finalizers(context: PullContext, work: PullWork, finalizers: list[str]) -> bool:
+    """Give the copy these of Argo CD's finalizers, and return whether it can be deleted now."""
+    if not (work.may_have_copy and context.fleet.cluster(work.cluster)):
+        return True
+    if changes := pull_work.finalizer_changes(work, finalizers):
+        await context.update(work, changes)
+    return not (changes or work.awaits_finalizers)
+
+
 async def _delete(context: PullContext, known: PullWork, finalizers: list[str]) -> bool:
     # The record may not show yet that an earlier pass has deleted the work.
     stored = await context.api.find(path := WORK.path(known.cluster, known.name))
     work = context.works.record(stored) if stored else None
     if not work or work.is_deleted or work.uid != known.uid:
         return True
-    if work.may_have_copy and context.fleet.cluster(work.cluster):
-        if changes := pull_work.finalizer_changes(work, finalizers):
-            await context.update(work, changes)
-        if changes or work.awaits_finalizers:
-            return False
+    if not await has_finalizers(context, work, finalizers):
+        return False
     await context.api.delete(path, uid=work.uid)
     log.info("withdrawn", application=work.application, cluster=work.cluster)
     return True

@@ -56,8 +56,30 @@ class PullWork(NamedTuple):
 
     @property
     def operation(self) -> Manifest | None:
-        """The operation that it holds. An adopted work's is of unknown age, and does not count."""
+        """The operation that it holds, if that has an ID."""
         return found if sync_requests.id_of(found := self.copy.get("operation")) else None
+
+    @property
+    def open_operation(self) -> Manifest | None:
+        """That operation, until the cluster reports it finished."""
+        held = self.operation
+        return held if held and not sync_requests.is_finished(held, self.feedback) else None
+
+    @property
+    def unsent_operation(self) -> Manifest | None:
+        """An operation that has not reached the cluster. That of an adopted work gets an ID."""
+        held = self.copy.get("operation")
+        if not isinstance(held, dict) or self.is_applied:
+            return None
+        if not self.operation:
+            return sync_requests.marked(held)
+        return None if sync_requests.is_received(held, self.feedback) else held
+
+    @property
+    def has_foreign_sync(self) -> bool:
+        """Whether it holds a running operation that another controller has put there."""
+        is_foreign = "operation" in self.copy and not self.operation
+        return is_foreign and pull_status.is_syncing(self.feedback)
 
     @property
     def awaits_finalizers(self) -> bool:
@@ -157,9 +179,11 @@ def argo_finalizers(application: Manifest) -> list[str]:
 
 def _annotations(stored: PullWork, copy: Manifest) -> dict[str, str]:
     """The annotations that the stored work must have once it holds this copy."""
-    if argo_finalizers(copy) == argo_finalizers(stored.copy):
-        return stored.annotations
-    return stored.annotations | {_FINALIZERS_SINCE: str(stored.generation + 1)}
+    if argo_finalizers(copy) != argo_finalizers(stored.copy):
+        return stored.annotations | {_FINALIZERS_SINCE: str(stored.generation + 1)}
+    # A later refusal would make it look as if the cluster had never got them.
+    done = () if stored.awaits_finalizers else (_FINALIZERS_SINCE,)
+    return {key: value for key, value in stored.annotations.items() if key not in done}
 
 
 def _application_set(application: Manifest) -> str:

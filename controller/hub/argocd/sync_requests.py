@@ -18,9 +18,12 @@ from fetcher.models import Manifest
 
 ANNOTATION = f"{OCM_GROUP}/sync-request"
 _INFO = "HubRequest"
+# A work cannot report whether `operation` is there, but only single values in it.
+_INITIATORS = {"operationUser": "username", "operationIsAutomated": "automated"}
 FEEDBACK = {
     "receivedRequest": ".metadata.annotations." + ANNOTATION.replace(".", "\\."),
     "openRequest": f'.operation.info[?(@.name=="{_INFO}")].value',
+    **{name: f".operation.initiatedBy.{field}" for name, field in _INITIATORS.items()},
 }
 
 
@@ -34,6 +37,11 @@ def marked(operation: Manifest, id: str = "") -> Manifest:
     """The operation with this ID, or with a new one."""
     mark = {"name": _INFO, "value": id or secrets.token_hex(8)}
     return operation | {"info": [*(operation.get("info") or []), mark]}
+
+
+def is_busy(feedback: Mapping[str, str]) -> bool:
+    """Whether the copy has an operation, whoever has asked for it."""
+    return not _INITIATORS.keys().isdisjoint(feedback)
 
 
 def is_received(operation: Manifest, feedback: Mapping[str, str]) -> bool:

@@ -4,8 +4,8 @@ kustomize does the matching and the merging, so a patch means here what it means
 But it reports no matches, drops objects without a trace, and refuses what a chart may well render:
 a hook with the name of another object, or an object with no name. So:
 
-- Each object gets a field that has its position, and each patch is preceded by one with the same
-  target that notes the match in that field. Objects with no note stay exactly as helm printed them.
+- Each object gets a field that has its position, and each patch also notes its match in that
+  field. Objects with no note stay exactly as helm printed them.
 - A patch that deletes only sets an annotation, which later targets exclude.
 - Objects that share a name go through separate builds.
 """
@@ -47,10 +47,6 @@ class _Step:
     target: dict[str, str]
     options: dict[str, bool]
 
-    @property
-    def deletes(self) -> bool:
-        return isinstance(self.content, dict) and self.content.get("$patch") == "delete"
-
 
 @dataclass(frozen=True, repr=False)
 class Patches:
@@ -90,9 +86,7 @@ class Patches:
         # To kustomize an object without a namespace is in `default`, and not in the release's.
         has_default = any(item["metadata"].get("namespace") == "default" for item in marked)
         home = "" if has_default else release.namespace
-        patches = [
-            item for index, step in enumerate(self.steps) for item in _items(step, index, home)
-        ]
+        patches = [_item(step, index, home) for index, step in enumerate(self.steps)]
         texts = {
             "kustomization.yaml": yamlio.dump_all(
                 [{"resources": ["chart.yaml"], "patches": patches}]
@@ -157,23 +151,20 @@ def _target(patch: Patch, content: Any, what: str) -> dict[str, str]:
     )
 
 
-def _items(step: _Step, index: int, home: str) -> Iterator[Manifest]:
+def _item(step: _Step, index: int, home: str) -> Manifest:
     """What the kustomization's `patches` get for one step."""
     selector = ",".join(filter(None, [step.target.get("annotationSelector"), f"!{_DELETED}"]))
-    target = step.target | {"annotationSelector": selector}
+    target, content = step.target | {"annotationSelector": selector}, step.content
     if home and target.get("namespace") in (home, re.escape(home)):
         target["namespace"] += "|default"
-    note = [{"op": "add", "path": f"/{_NOTES}/by/{index}", "value": True}]
-    content = step.content
-    if step.deletes:
-        metadata = {"name": content["metadata"]["name"], "annotations": {_DELETED: "true"}}
-        content = {
-            "apiVersion": content["apiVersion"],
-            "kind": content["kind"],
-            "metadata": metadata,
-        }
-    yield {"target": target, "patch": yamlio.dump_all([note])}
-    yield {"target": target, "patch": yamlio.dump_all([content]), "options": step.options}
+    if isinstance(content, list):
+        content = [*content, {"op": "add", "path": f"/{_NOTES}/by/{index}", "value": True}]
+    else:
+        if content.get("$patch") == "delete":
+            metadata = {"name": content["metadata"]["name"], "annotations": {_DELETED: "true"}}
+            content = {key: content[key] for key in ("apiVersion", "kind")} | {"metadata": metadata}
+        content = content | {_NOTES: {"by": {str(index): True}}}
+    return {"target": target, "patch": yamlio.dump_all([content]), "options": step.options}
 
 
 def _batches(documents: list[Document]) -> Iterable[dict[int, Manifest]]:
@@ -218,8 +209,7 @@ def _take(document: Document, manifest: Manifest) -> str | None:
 
 
 def _unmatched(step: _Step, unit: str) -> Notice:
-    shown = ", ".join(f"{field} {value}" for field, value in step.target.items() if value != "^$")
+    fields = (f"{field} {value}" for field, value in step.target.items() if value != "^$")
+    shown = ", ".join(fields).replace("\\", "") or "any"
     message = f"item {step.number} of the patches of {unit} matches no object"
-    return Notice(
-        code="PatchUnmatched", message=f"{message}; it asks for {shown.replace(chr(92), '')}"
-    )
+    return Notice(code="PatchUnmatched", message=f"{message}; it asks for {shown}")

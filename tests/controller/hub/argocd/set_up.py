@@ -14,7 +14,7 @@ from tests.servers.kube import kube_programs
 from tests.support.programs import ROOT, eventually
 
 _PAGE = (ROOT / "docs/fleet.md").read_text()
-APPLICATIONS, [GITOPS_CLUSTER], _ = (
+APPLICATIONS, [*_, GITOPS_CLUSTER], _ = (
     list(yaml.safe_load_all(block)) for block in re.findall(r"```yaml\n(.*?)```", _PAGE, re.DOTALL)
 )
 FLAGS = "--argocd-namespace", "argocd", "--argocd-namespace", "gitops"
@@ -41,7 +41,15 @@ def install(fleet):
     hub.kube.kubectl("apply", "-k", second)
     for cluster in fleet.clusters.values():
         cluster.namespace("argocd")
-        crds.install(cluster.kube, crds.small(APPLICATION))
+        definition = crds.small(APPLICATION)
+        rule = {"rule": "self.project != 'refused'"}
+        definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"] = {
+            "type": "object",
+            "x-kubernetes-preserve-unknown-fields": True,
+            "x-kubernetes-validations": [rule],
+            "properties": {"project": {"type": "string"}},
+        }
+        crds.install(cluster.kube, definition)
         cluster.work_agent.watch(APPLICATION)
 
 

@@ -10,7 +10,8 @@ from controller.hub import argocd_pull
 from controller.kube import ocm
 from controller.kube.kinds import APPLICATION
 from tests.controller.fleet import crds, named
-from tests.controller.harness import RBAC, Space, manifest
+from tests.controller.fleet.work_agent import work_status
+from tests.controller.harness import RBAC, Space, manifest, text
 from tests.controller.hub.argocd.set_up import APPLICATIONS, FLAGS, argocd
 from tests.support.objects import OCM, cm
 from tests.support.programs import eventually
@@ -116,7 +117,8 @@ class Application:
 
     def work_of_ocm(self, cluster, suffix, **labels):
         """Write a work as the archived controller does."""
-        [work], _ = argocd_pull.build([self.manifest])
+        phase = {"operationStatePhase": ".status.operationState.phase"}
+        work = argocd_pull.work_for(self.manifest, feedback=argocd_pull.FEEDBACK | phase)
         work["metadata"] |= {"name": f"{self.name}-{suffix}", "labels": labels or {LABEL: "true"}}
         sent_in(work)["spec"]["destination"]["name"] = ""
         del work["spec"]["deleteOption"]
@@ -144,6 +146,8 @@ def settle(new):
     def wait():
         late = new("nowhere").create()
         late.has("PullError", "nowhere")
+        late.edit(annotations={CLUSTER: "elsewhere"})  # Passes run side by side, so take two turns.
+        late.has("PullError", "elsewhere")
         return late.name
 
     return wait
@@ -151,7 +155,7 @@ def settle(new):
 
 def test_an_ordinary_cluster_and_one_with_an_eks_capability_are_served_side_by_side(hub, new):
     hub.join("edge-1", "edge-2")
-    argocd(hub).create(*APPLICATIONS)
+    hub.kube.kubectl("apply", "-f", "-", stdin=text(*APPLICATIONS))
     ordinary, eks = new(name="shop"), new(name="shop-eks")
     [work], _ = ordinary.placed_on("edge-1"), eks.placed_on("edge-2")
     assert work["metadata"]["name"] == f"shop-{ordinary.stored['metadata']['uid'][:5]}"
@@ -183,8 +187,7 @@ def test_it_follows_edits_and_puts_the_work_right(hub, new):
     assert app.sent == right
 
 
-def test_it_moves_with_its_annotation_and_a_mistake_withdraws_nothing(hub, new):
-    hub.join("west")
+def test_it_moves_with_its_annotation_and_a_mistake_withdraws_nothing(hub, new, settle):
     app = new().create()
     app.report(health={"status": "Healthy"}, sync={"status": "Synced", "revision": "abc"})
     app.shows("Healthy", "Synced")
@@ -199,12 +202,17 @@ def test_it_moves_with_its_annotation_and_a_mistake_withdraws_nothing(hub, new):
         app.has("PullError", cause)
         assert uids(app.works) == uids(works)
     hub.join("north")
+    [new_work, _] = app.placed_on("east", "north")[::-1]
+    settle()
+    assert "deletionTimestamp" not in app.copy["metadata"]
+    applied = {"status": work_status(new_work, [sent_in(new_work)])}
+    Space(hub.kube, "north").patch(
+        "ManifestWork", f"{new_work['metadata']['name']}/status", applied
+    )
     app.placed_on("north")
     assert not app.copy
     eventually(lambda: "conditions" not in app.status)
     assert app.status == {"health": {"status": "Unknown"}, "sync": {"status": "Unknown"}}
-    app.edit(annotations={CLUSTER: "west"})
-    app.placed_on("west")
 
 
 @pytest.mark.parametrize("label", [None, "false"])
@@ -317,20 +325,76 @@ def test_an_application_set_that_repeats_its_request_gets_one_sync(new):
 
 
 def test_a_crash_after_the_hand_over_repeats_no_sync_and_an_edit_outwaits_a_dead_one(hub, new):
-    app, dead = (new().create(operation=SYNC) for _ in range(2))
+    hub.join("away")
+    app, dead, away = (new(name).create(operation=SYNC) for name in ("east", "east", "away"))
+    [work] = away.placed_on("away")
+    applied = {"status": work_status(work, [sent_in(work)])}
+    Space(hub.kube, "away").patch("ManifestWork", f"{work['metadata']['name']}/status", applied)
+    hub.taint("away")
     operation = app.start_sync()
     eventually(lambda: "operation" not in app.stored and dead.copy)
     with hub.controller.killed("--grace-seconds", "1"):
         app.edit(operation=operation)
         app.finish_sync()
         eventually(lambda: "Succeeded" in str(app.works[0]["status"]))
+        away.edit({"project": "cure"})
         dead.edit({"project": "cure"})
     eventually(lambda: "operation" not in app.sent)
     assert "operation" not in app.stored
     assert "operation" not in app.copy
     eventually(lambda: dead.copy["spec"]["project"] == "cure")
     assert SYNC.items() <= dead.copy["operation"].items()
+    # A cluster that is offline may have finished its sync.
+    away.has("PullWarning", "an edit waits for the end of the sync on away. away is offline")
     hub.controller.restart()
+
+
+def test_a_sync_waits_for_one_that_the_cluster_has_begun_itself(new, settle):
+    app, automated = new().create(), {"initiatedBy": {"automated": True}, "sync": {}}
+    app.report(operation=automated)
+    app.start_sync()
+    eventually(lambda: app.status.get("operationState"))
+    app.edit(operation=SYNC)
+    settle()
+    assert (app.stored["operation"], app.copy["operation"]) == (SYNC, automated)
+    app.finish_sync()
+    assert SYNC.items() <= app.start_sync().items()
+
+
+def test_a_sync_that_reached_no_cluster_moves_with_its_application(hub, new):
+    hub.join("silent")
+    app = new("silent").create(operation=SYNC)
+    eventually(lambda: "operation" not in app.stored)
+    app.edit(annotations={CLUSTER: "east"})
+    assert SYNC.items() <= app.start_sync().items()
+
+
+def test_a_refresh_is_asked_for_once(new):
+    app, refresh = new().create(), "argocd.argoproj.io/refresh"
+    [work] = app.placed_on("east")
+    app.edit(annotations={refresh: "hard"})
+    eventually(lambda: refresh not in app.stored["metadata"]["annotations"])
+    eventually(lambda: app.works[0]["metadata"]["generation"] == 3)
+    assert app.works[0]["spec"] == work["spec"]
+
+
+def test_a_copy_that_changes_its_namespace_leaves_the_apps_resources(new):
+    app = new(finalizers=[CASCADE]).create()
+    eventually(lambda: app.works and app.works[0].get("status"))
+    app.edit(annotations={APP_NAMESPACE: "absent"})
+    app.has("PullError", 'east has refused it: namespaces "absent" not found')
+    eventually(lambda: not app.copy)
+    app.edit(annotations={APP_NAMESPACE: None})
+    eventually(lambda: app.copy and "conditions" not in app.status)
+    assert app.copy["metadata"]["finalizers"] == [CASCADE]
+
+    # A refused edit does not hold up a deletion.
+    eventually(lambda: "finalizers-since" not in str(app.works[0]["metadata"]["annotations"]))
+    app.edit({"project": "refused"})
+    app.has("PullError", "east has refused it")
+    app.delete()
+    eventually(lambda: not app.stored)
+    app.east.patch("Application", app.name, {"metadata": {"finalizers": None}})
 
 
 def test_the_status_comes_back(hub, new):
@@ -366,11 +430,20 @@ def test_each_of_several_sources_reports_its_revision(new):
     eventually(lambda: app.status.get("sync", {}).get("revisions") == ["abc", "1.2.3"])
 
 
-def test_a_refusal_by_the_cluster_is_shown(new):
-    app = new(annotations={APP_NAMESPACE: "absent"}).create()
-    app.has("PullError", 'east has refused it: namespaces "absent" not found')
-    app.edit(annotations={APP_NAMESPACE: None})
-    eventually(lambda: app.copy and "conditions" not in app.status)
+def test_adoption_neither_strands_nor_drops_a_sync(hub, new):
+    hub.join("silent")
+    running, pending = new(), new("silent")
+    with hub.controller.killed():
+        for app, cluster in [(running, "east"), (pending, "silent")]:
+            app.create().manifest["operation"] = SYNC
+            app.work_of_ocm(cluster, "12345")
+        running.start_sync()
+        eventually(lambda: "Running" in str(running.works[0].get("status")))
+    eventually(lambda: "info" in pending.sent["operation"])
+    running.has("PullWarning", "it is adopted when its sync on east has ended")
+    assert running.copy["operation"] == SYNC
+    running.finish_sync()
+    eventually(lambda: "operation" not in running.sent)
 
 
 def test_works_of_ocm_are_adopted_and_printed_ones_are_safe(hub, new, settle):
@@ -477,13 +550,14 @@ def test_both_controllers_are_off_without_the_flag(hub, new, git, tmp_path):
 
 def test_a_missing_right_or_crd_stops_only_what_needs_it(hub, new, git):
     hub.join("a")
-    app, space = new("a").create(), argocd(hub, "gitops")
+    app, space = new("a", "gitops").create(), argocd(hub, "gitops")
     app.placed_on("a")
     binding = space.get("RoleBinding", "channel-fetcher-hub-argocd")
     with hub.controller.killed():
         space.delete("RoleBinding", binding["metadata"]["name"])
         app.delete()
     eventually(lambda: "applications" in str(hub.controller.logged("cannot fill the caches")))
+    new("a").create().placed_on("a")
     hub.admin().subscribe(git.repository({"a.yaml": cm("a")}), named("a")).placed_on("a")
     with hub.controller.killed():
         space.create(

@@ -117,8 +117,9 @@ def test_argocd_reads_each_kind_of_secret_back(hub, tmp_path):
         binding("ClusterRoleBinding", "manager", "cluster-admin", "argocd", "manager"),
     )
     token = kube.kubectl("-n", "argocd", "create", "token", "manager").strip()
+    labels = {"tier": "edge", "app.kubernetes.io/instance": "clusters"}
     # The token's own CA is not the one that the URL needs.
-    join(hub, "real", kube.url, token=token, bundle=ca, labels={"tier": "edge"})
+    join(hub, "real", kube.url, token=token, bundle=ca, labels=labels)
     join(hub, "iam", EKS_URL, token=None, bundle=CA, aws_role_arn=ROLE, aws_cluster_name="Prod_1")
     join(hub, "named", token=None, aws_role_arn=ROLE)
     join(hub, "capable", token=None, aws_cluster_arn=ARN)
@@ -263,6 +264,7 @@ def test_bad_input_names_its_cause(hub):
     hub.join("bare")
     gitops.choose(["bare"])
     gitops.fails("bare: its ManagedCluster has no URL")
+    assert "two words" not in hub.controller.log.read_text()
 
 
 def test_a_secret_that_is_not_ours_is_never_touched(hub):
@@ -306,8 +308,20 @@ def test_secrets_of_ocm_are_adopted_in_place_and_get_tls_checks(hub):
     assert decoded(adopted)["server"] == urls[1]
     assert config(hub, "a")["tlsClientConfig"]["insecure"] is False
 
+    # Its restrictions outlast a new address and another kind of login.
+    argocd(hub).patch("Secret", "a-cluster-secret", {"stringData": {"namespaces": "shop"}})
+    for change, server, project in [
+        ({"spec": {"managedClusterClientConfigs": [{"url": EKS_URL}]}}, EKS_URL, None),
+        ({"metadata": {"annotations": {f"{OCM}/aws-cluster-arn": ARN}}}, ARN, "default"),
+        ({"metadata": {"annotations": None}}, EKS_URL, None),
+    ]:
+        hub.state.patch("ManagedCluster", "a", change)
+        eventually(lambda s=server: decoded(secrets(hub)["a-cluster-secret"])["server"] == s)
+        data = decoded(registered(hub, "a", "z")["a-cluster-secret"])
+        assert (data["namespaces"], data.get("project")) == ("shop", project)
+
     gitops.edit(**BLANK)
-    eventually(lambda: decoded(secrets(hub)["a-cluster-secret"]).keys() == {"name", "server"})
+    eventually(lambda: "config" not in decoded(secrets(hub)["a-cluster-secret"]))
     gitops.delete("GitOpsCluster", "fleet")
     assert registered(hub, "z")["z-cluster-secret"] == before["z-cluster-secret"]
 
