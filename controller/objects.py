@@ -1,6 +1,6 @@
 """Reads the metadata of Kubernetes objects, and the fields of a Subscription. It does no I/O."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -46,6 +46,11 @@ def key_of(manifest: Manifest) -> Key:
 def host_of(manifest: Manifest) -> str:
     """The Subscription that the object's hosting annotation names, or the empty string."""
     return annotations_of(manifest).get(HOSTING_SUBSCRIPTION) or ""
+
+
+def keeps_resources(labels: Mapping[str, object]) -> bool:
+    """Whether a Subscription with these labels leaves its objects in place when it is deleted."""
+    return str(labels.get(DELETE_RESOURCES)).lower() == "false"
 
 
 def skips_health_check(manifest: Manifest) -> bool:
@@ -139,7 +144,7 @@ class SubscriptionObject:
 
     @property
     def keeps_resources(self) -> bool:
-        return labels_of(self.manifest).get(DELETE_RESOURCES, "").lower() == "false"
+        return keeps_resources(labels_of(self.manifest))
 
     @property
     def is_paused(self) -> bool:

@@ -16,7 +16,7 @@ import re
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from cachetools import LRUCache
 from dulwich.errors import ApplyDeltaError
@@ -97,7 +97,7 @@ class Unpacker:
     def _read_object(self, stream: Stream, file_limit: float) -> None:
         offset = stream.position
         head = _read_number(stream)
-        kind, size = head[0] >> 4 & 7, head[0] & 15 | _little_endian(head[1:]) << 4
+        kind, size = head[0] >> 4 & 7, head[0] & 15 | little_endian(head[1:]) << 4
         if kind == ObjectKind.blob and size > file_limit:
             raise Oversized(size)
         self._check_limits(size)
@@ -239,7 +239,7 @@ def _read_number(stream: Stream) -> bytes:
     return number
 
 
-def _little_endian(number: bytes) -> int:
+def little_endian(number: Sequence[int]) -> int:
     value = 0
     for byte in reversed(number):
         value = value << 7 | byte & 127
@@ -250,7 +250,7 @@ def _result_size(delta: bytes) -> int:
     """Read the size of a delta's result, which follows the size of its base in the header."""
     if not (sizes := _DELTA_SIZES.match(delta)):
         raise Malformed("a pack with a damaged delta")
-    return _little_endian(sizes[1])
+    return little_endian(sizes[1])
 
 
 def _apply(base: bytes, delta: bytes) -> bytes:

@@ -7,7 +7,7 @@ from controller.hub.cluster_states import ClusterState, Health, progressing
 from controller.hub.context import HubContext
 from controller.hub.placement import Choice
 from controller.hub.work import Work
-from controller.objects import DELETE_RESOURCES, SubscriptionObject
+from controller.objects import DELETE_RESOURCES, SubscriptionObject, keeps_resources
 
 _OFFLINE = ClusterState(
     Health.OFFLINE, "Offline", "it left the placement while offline, and keeps its work for now"
@@ -55,5 +55,5 @@ class Departures:
 
 def _knows_to_keep(work: Work) -> bool:
     """Whether the cluster has got the label, which may have been set just before a deletion."""
-    has_label = work.content.copy.labels.get(DELETE_RESOURCES, "").lower() == "false"
+    has_label = keeps_resources(work.content.copy.labels)
     return has_label and (work.is_applied or work.is_as_created)

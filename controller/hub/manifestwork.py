@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import orjson
 
 from controller.hub.names import dns_label, object_name
-from controller.objects import DELETE_RESOURCES
+from controller.objects import keeps_resources, labels_of
 from fetcher.errors import EmptyResult, LimitExceeded
 from fetcher.formats.objects import HOSTING_SUBSCRIPTION, group_of
 from fetcher.models import Manifest, Notice, Resource, Result
@@ -47,7 +47,7 @@ def build(
         "annotations": {HOSTING_SUBSCRIPTION: f"{namespace}/{name}"},
     }
     work = wrap(metadata, added + delivered, max_bytes)
-    if str((own.get("labels") or {}).get(DELETE_RESOURCES)).lower() == "false":
+    if keeps_resources(labels_of(subscription)):
         work["spec"]["deleteOption"] = {"propagationPolicy": "Orphan"}
     elif kept:
         work["spec"]["deleteOption"] = _orphaning_option(kept, plurals)

@@ -69,7 +69,7 @@ class RenderCache:
             self._memory.put(key, packed := _pack(plain.render_file(content, path, self._settings)))
         return packed
 
-    async def of_job(self, job: RenderJob, namespace: str = "") -> bytes:
+    async def of_job(self, job: RenderJob, namespace: str) -> bytes:
         packed = self._memory.get(job.key)
         self._metrics.looked_up("render", packed is not None)
         if failure := self._failed.get(job.key):

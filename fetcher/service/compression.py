@@ -10,12 +10,13 @@ a bytes object, and equal results are one object, so a look-up reads none of it.
 secrets, and are never written to disk here.
 """
 
-import asyncio
 import struct
 import zlib
+from functools import partial
 from typing import NamedTuple
 
 from fetcher.cache.memory import MemoryBudget, MemoryCache
+from fetcher.cache.singleflight import SingleFlight
 from fetcher.metrics import Metrics
 from fetcher.service.response import RESULT_OPENING
 from fetcher.threads import ThreadPool
@@ -43,15 +44,13 @@ class Compressor:
         self._cache: MemoryCache[bytes, _Beginning] = MemoryCache(
             memory, lambda beginning: len(beginning.stream) + beginning.length
         )
-        self._running: dict[bytes, asyncio.Future[_Beginning]] = {}
+        self._jobs: SingleFlight[_Beginning] = SingleFlight()
 
     async def gzip(self, result: bytes, ending: bytes) -> tuple[bytes, bytes]:
         """`RESULT_OPENING + result + ending` as a gzip stream in two parts. The first is shared."""
         beginning = self._cache.get(result)
-        self._metrics.looked_up("gzip", beginning is not None or result in self._running)
-        if beginning is None:
-            # Other requests may wait for the same job, so a caller that leaves must not cancel it.
-            beginning = await asyncio.shield(self._running.get(result) or self._start(result))
+        self._metrics.looked_up("gzip", bool(beginning or self._jobs.running(result)))
+        beginning = beginning or await self._jobs.run(result, partial(self._begin, result))
         length = (beginning.length + len(ending)) % (1 << 32)
         trailer = struct.pack("<II", zlib.crc32(ending, beginning.crc), length)
         return beginning.stream, zlib.compress(ending, 1, _BARE_SMALL_WINDOW) + trailer
@@ -59,15 +58,9 @@ class Compressor:
     def close(self) -> None:
         self._threads.close()
 
-    def _start(self, result: bytes) -> asyncio.Future[_Beginning]:
-        def finish(job: asyncio.Future[_Beginning]) -> None:
-            del self._running[result]
-            if not job.cancelled() and not job.exception():
-                self._cache.put(result, job.result())
-
-        job = self._running[result] = self._threads.run(_compress, result)
-        job.add_done_callback(finish)
-        return job
+    async def _begin(self, result: bytes) -> _Beginning:
+        self._cache.put(result, beginning := await self._threads.run(_compress, result))
+        return beginning
 
 
 def _compress(result: bytes) -> _Beginning:

@@ -8,7 +8,7 @@ from api.cli import revisions
 from api.cli.review.model import Change, Side, SubscriptionReview
 from api.cli.review.scope import Pair
 from api.cli.revisions import Request
-from controller.objects import DELETE_RESOURCES
+from controller.objects import keeps_resources, labels_of
 from fetcher.formats.objects import json_digest
 from fetcher.models import Notice
 
@@ -37,8 +37,7 @@ class Edit:
         """Whether it is deleted with the label that keeps its objects in the cluster."""
         if self.after or not self.before:
             return False
-        labels = self.before["subscription"]["metadata"].get("labels") or {}
-        return str(labels.get(DELETE_RESOURCES)).lower() == "false"
+        return keeps_resources(labels_of(self.before["subscription"]))
 
     def warnings(self) -> list[Notice]:
         """A result is the same for every cluster, so it cannot show these fields."""

@@ -17,6 +17,7 @@ from dulwich.objects import ObjectID
 from dulwich.pack import OFS_DELTA, REF_DELTA, Pack, take_msb_bytes
 
 from channels.git.objects import GitObject, ObjectKind
+from channels.git.pack import little_endian
 from channels.git.store import TooLarge
 from fetcher.errors import SourceInvalid
 
@@ -100,16 +101,12 @@ def _packed_size(pack: Pack, id: str) -> int:
         elif kind == REF_DELTA:
             file.seek(len(id) // 2, os.SEEK_CUR)
         else:
-            return first & 15 | _number(rest) << 4
+            return first & 15 | little_endian(rest) << 4
         # A delta begins with the sizes of its base and of its result.
         delta = io.BytesIO(_inflated_head(file.read(_HEAD_BYTES)))
     take_msb_bytes(delta.read)
-    return _number(take_msb_bytes(delta.read)[0])
+    return little_endian(take_msb_bytes(delta.read)[0])
 
 
 def _inflated_head(deflated: bytes) -> bytes:
     return zlib.decompressobj().decompress(deflated, 64)
-
-
-def _number(groups: list[int]) -> int:
-    return sum((group & 127) << 7 * place for place, group in enumerate(groups))
