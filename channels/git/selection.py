@@ -7,7 +7,7 @@ from channels.git.objects import OBJECT_ID
 from channels.git.protocol import Ref, RefFilter, Remote
 from fetcher.backend import Selector, Source
 from fetcher.errors import InvalidRequest, RevisionNotFound
-from fetcher.formats.semver import best, highest
+from fetcher.formats.semver import Constraint, Version, highest
 
 TAGS = "refs/tags/"
 _DIGITS = re.compile(r"[0-9a-f]{4,64}")
@@ -40,14 +40,15 @@ def select(remote: Remote, source: Source, selector: Selector, search: Search) -
 
 def _highest_tag(remote: Remote, source: Source, constraint: str) -> Ref:
     refs = remote.refs(RefFilter((TAGS,)))
-    # A bare number is a date, a build, or a name like `v1` that moves, and no version. Of equal
-    # versions the first wins, so the order must not be the server's.
-    tags = sorted(
-        (name.removeprefix(TAGS) for name in refs if "." in name),
-        key=lambda tag: (-tag.partition("-")[0].count("."), tag),
-    )
-    if tag := best(tags, constraint):
-        return refs[TAGS + tag]
+    wanted, ranks = Constraint(constraint), {}
+    # A bare number is a date, a build, or a name like `v1` that moves, and no version.
+    tags = [name.removeprefix(TAGS) for name in sorted(refs) if "." in name]
+    for tag in tags:
+        if (version := Version.parse(tag)) and wanted.allows(version):
+            # Of equal versions, `v1.2` is the one that may move.
+            ranks[tag] = version, tag == constraint, tag.partition("-")[0].count(".")
+    if ranks:
+        return refs[TAGS + max(ranks, key=ranks.__getitem__)]
     listed = ", ".join(highest(tags))
     hint = f"the highest are {listed}" if listed else "none of its tags is a version like v1.2.3"
     raise RevisionNotFound(f"{source} has no tag in the git-tag-range {constraint!r}; {hint}")

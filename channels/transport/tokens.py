@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cachetools import LRUCache
 
@@ -23,6 +23,7 @@ _RENEW_AT = 0.75
 _LONGEST_SECONDS = 3600
 # A token that has ended on arrival shows only that one of two clocks is wrong.
 _SECONDS_IF_ENDED = 60
+_DOUBT_AFTER_SECONDS = 60
 
 Send = Callable[[str | None], AbstractContextManager[Response]]
 """Sends a request with this Authorization header."""
@@ -34,6 +35,13 @@ class Token:
     seconds: float
     """How long it lasts, as its issuer says."""
     issued_at: float = field(default_factory=time.monotonic)
+
+    is_replacement: bool = False
+    """It was issued because a server had refused the one before."""
+
+    def is_beyond_doubt(self, since: float) -> bool:
+        """Whether it is so new that a refusal must be of its owner, and another would not help."""
+        return self.issued_at >= since - (_DOUBT_AFTER_SECONDS if self.is_replacement else 0)
 
     @property
     def used_up(self) -> float:
@@ -57,7 +65,7 @@ class Tokens:
         token = self._current(key, issue, deadline)
         with send(token.header) as response:
             # ECR answers 403 to a token that has ended.
-            if response.status not in (401, 403) or token.issued_at >= began:
+            if response.status not in (401, 403) or token.is_beyond_doubt(began):
                 yield response
                 return
         with send(self._current(key, issue, deadline, refused=token).header) as response:
@@ -72,7 +80,7 @@ class Tokens:
             return token if token and token is not refused and token.used_up < until else None
 
         def renew() -> Token:
-            token = kept(_RENEW_AT) or issue()
+            token = kept(_RENEW_AT) or replace(issue(), is_replacement=refused is not None)
             with self._lock:
                 self._tokens[key] = token
             return token

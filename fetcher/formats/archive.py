@@ -175,7 +175,7 @@ def _path_in_chart(member: tarfile.TarInfo, shown: str) -> str:
 def _path_in_artifact(member: tarfile.TarInfo, shown: str) -> str:
     # Passing a link over could lose the manifests that it leads to.
     if not member.isreg():
-        raise _refusal(shown, member.name, "is a link or a special file", _PUSH_AGAIN)
+        raise _refusal(shown, member.name, "is a link or a special file", "put a copy in its place")
     path = posixpath.normpath(member.name)
     if path.partition("/")[0] in ("", ".", "..") or "\0" in path:
         raise _refusal(shown, member.name, "is not a path within the artifact", _PUSH_AGAIN)

@@ -43,6 +43,8 @@ class Document(BaseModel):
     volatile: list[VolatileField] = []
     fingerprint: str = ""
     """A hash of the chart's inputs. In the digest it replaces the volatile fields, if any."""
+    patched_by: str = ""
+    """A hash of the Subscription's patches that have matched it, if any have."""
     events: list[str] = []
     """The events that it runs at, if it is a hook."""
     weight: int = 0

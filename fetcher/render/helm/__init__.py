@@ -14,7 +14,8 @@ from fetcher.render.helm.chart import Chart, load_chart
 from fetcher.render.helm.failures import without_values
 from fetcher.render.helm.files import ChartFiles
 from fetcher.render.helm.output import OutputReader
-from fetcher.render.helm.patches import Patches, read_patches
+from fetcher.render.helm.patch_steps import read_steps
+from fetcher.render.helm.patches import Patches
 from fetcher.render.helm.prelude import Prelude, asks_for_apis, restored
 from fetcher.render.helm.schema import SKIP_HINT, bundled_schemas, deferred_failure
 from fetcher.render.helm.values import merged_values
@@ -48,7 +49,8 @@ def prepare(
     schemas = {} if release.skip_schema else bundled_schemas(files, reader, path, budget, SKIP_HINT)
     is_complete = cluster.api_versions_complete and asks_for_apis(files, values)
     fingerprint = fingerprint_of(chart.files, values.decode())
-    patches = read_patches(reader, path, release.patches, tools, budget)
+    steps = read_steps(reader, path, release.patches, budget)
+    patches = Patches(steps, tools, tools.find("kustomize")) if steps else None
     run = _Template(
         tools,
         helm,
@@ -63,7 +65,15 @@ def prepare(
         patches,
     )
     context = run.arguments(cluster.api_versions), release.revision, is_complete, release.sensitive
-    key = cache_key(schemas, "helm", helm.identity, path, fingerprint, context, *patches.key)
+    key = cache_key(
+        schemas,
+        "helm",
+        helm.identity,
+        path,
+        fingerprint,
+        context,
+        *(patches.key if patches else ()),
+    )
     return RenderJob(
         "helm", key, run, release.sensitive, chart.is_partial, chart.encrypted, merged.warnings
     )
@@ -87,7 +97,7 @@ class _Template:
     """The chart is to see only the cluster's API versions."""
     values: bytes = field(repr=False)
     fingerprint: str
-    patches: Patches
+    patches: Patches | None
 
     def arguments(self, api_versions: Collection[str]) -> list[str]:
         release, kube_version = self.release, self.cluster.kube_version
@@ -112,14 +122,13 @@ class _Template:
         unit, sensitive = f"the chart {self.chart.name}", self.release.sensitive
 
         def render_once() -> Render:
-            return self.patches.applied_to(
-                self._render(self.files, api_versions), self.release, unit
-            )
+            render = self._render(self.files, api_versions)
+            return self.patches.applied_to(render, self.release, unit) if self.patches else render
 
         render = mark_volatile(render_once, calls, self.fingerprint, unit, sensitive)
-        if self.patches.steps:
-            for document in with_volatile_collections(render.documents):
-                document.fingerprint = json_digest([self.fingerprint, self.patches.steps])
+        for document in with_volatile_collections(render.documents):
+            if document.patched_by:
+                document.fingerprint = json_digest([self.fingerprint, document.patched_by])
         if crds.have_duplicates(render.documents):
             # Helm 3 keeps a CRD that exists, whereas Helm 4 applies over it.
             last_wins = not _is_helm_3(self.helm)

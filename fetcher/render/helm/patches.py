@@ -12,203 +12,169 @@ a hook with the name of another object, or an object with no name. So:
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
-from fetcher.errors import InvalidManifest, InvalidRequest, RenderFailed
+from fetcher.errors import RenderFailed
 from fetcher.formats import yamlio
-from fetcher.formats.objects import group_of
+from fetcher.formats.objects import json_digest
 from fetcher.models import Manifest, Notice, Skipped
-from fetcher.plan.ocm import Patch
 from fetcher.plan.packages import Release
-from fetcher.render.budget import Budget
 from fetcher.render.helm.failures import WITHHELD
 from fetcher.render.helm.output import hook_of
-from fetcher.render.helm.values import file_beside
+from fetcher.render.helm.patch_steps import Step
 from fetcher.render.job import Document, Render
 from fetcher.render.kustomize_errors import without_secrets_in
 from fetcher.render.plain import check_object
 from fetcher.render.sandbox.tools import Tool, Tools, failure_message
-from fetcher.sources.reader import TrackedReader
 
 _NOTES = "channelFetcherNotes"
 _DELETED = "channel-fetcher.invalid/deleted"
 _NAMELESS = "channel-fetcher-nameless"
-
-
-@dataclass(frozen=True)
-class _Step:
-    """One document of a patch, with the target that it has or implies."""
-
-    number: int
-    """Its item's place among the chart's patches, from 1."""
-    content: Any
-    target: dict[str, str]
-    options: dict[str, bool]
+# kustomize leaves an object with this annotation out of its output.
+_LOCAL = "config.kubernetes.io/local-config"
 
 
 @dataclass(frozen=True, repr=False)
 class Patches:
-    steps: list[_Step]
+    steps: list[Step]
     tools: Tools
-    kustomize: Tool | None
-    """None if there are no steps, since a chart alone does not need it."""
+    kustomize: Tool
 
     @property
     def key(self) -> list[object]:
         """What the render's key must cover."""
-        return [self.steps, self.kustomize.identity] if self.kustomize else []
+        return [self.steps, self.kustomize.identity]
 
     def applied_to(self, render: Render, release: Release, unit: str) -> Render:
-        if not self.kustomize:
-            return render
-        patched: dict[int, Manifest] = {}
-        for batch in _batches(render.documents):
-            patched |= self._build(self.kustomize, batch, release, unit)
-        matched = {int(key) for manifest in patched.values() for key in manifest.pop(_NOTES)["by"]}
-        render.warnings += (
-            _unmatched(step, unit) for index, step in enumerate(self.steps) if index not in matched
-        )
         documents, render.documents = render.documents, []
+        marked = [_marked(it.manifest, at, release.namespace) for at, it in enumerate(documents)]
+        items = [_item(step, at, marked, release.namespace) for at, step in enumerate(self.steps)]
+        built: dict[int, Manifest] = {}
+        for batch in _batches(marked):
+            built |= self._build(batch, items, release.sensitive, unit)
+        # kustomize has the references to a renamed object follow it.
+        any_renamed = any(_name(item) != _name(marked[at]) for at, item in built.items())
+        matched: set[int] = set()
         for position, document in enumerate(documents):
-            if position in patched and (reason := _take(document, patched[position])):
-                render.skipped.append(Skipped(origin=document.origin, reason=reason))
-            else:
-                render.documents.append(document)
+            manifest = built.get(position)
+            notes = manifest.pop(_NOTES) if manifest else {}
+            matched.update(by := [at for at in range(len(items)) if str(at) in notes])
+            if not manifest or _DELETED in _annotations(manifest):
+                render.skipped.append(Skipped(origin=document.origin, reason="a patch deletes it"))
+                continue
+            if by or any_renamed:
+                _take(document, manifest, [self.steps[at] for at in by], release.namespace)
+            render.documents.append(document)
+        unmatched = (step for at, step in enumerate(self.steps) if at not in matched)
+        render.warnings += (_warning(step, unit) for step in unmatched)
         return render
 
     def _build(
-        self, kustomize: Tool, batch: dict[int, Manifest], release: Release, unit: str
+        self, batch: list[Manifest], items: list[Manifest], sensitive: bool, unit: str
     ) -> dict[int, Manifest]:
-        """The objects that a patch has matched, by their positions."""
-        marked = [_marked(manifest, position) for position, manifest in batch.items()]
-        # To kustomize an object without a namespace is in `default`, and not in the release's.
-        has_default = any(item["metadata"].get("namespace") == "default" for item in marked)
-        home = "" if has_default else release.namespace
-        patches = [_item(step, index, home) for index, step in enumerate(self.steps)]
-        texts = {
-            "kustomization.yaml": yamlio.dump_all(
-                [{"resources": ["chart.yaml"], "patches": patches}]
-            ),
-            "chart.yaml": yamlio.dump_all(marked),
-        }
-        files = {name: text.encode() for name, text in texts.items()}
-        result = self.tools.run(kustomize, ["build", "."], files)
+        """Returns the objects by their positions."""
+        kustomization = {"resources": ["chart.yaml"], "patches": items}
+        documents = {"kustomization.yaml": [kustomization], "chart.yaml": batch}
+        files = {name: yamlio.dump_all(content).encode() for name, content in documents.items()}
+        result = self.tools.run(self.kustomize, ["build", "."], files)
         if not result.ok:
             errors = result.errors
             if not self.tools.reveal_secrets:
-                errors = WITHHELD if release.sensitive else without_secrets_in(errors, files)
+                errors = WITHHELD if sensitive else without_secrets_in(errors, files)
             raise RenderFailed(
                 f"the patches of {unit} cannot be applied: {failure_message(errors)}"
             )
-        built = yamlio.load_all(result.output, f"the patched output of {unit}", self.tools.settings)
-        return dict(_matched(built, unit))
+        output = yamlio.load_all(
+            result.output, f"the patched output of {unit}", self.tools.settings
+        )
+        built = {_position(manifest): manifest for manifest in output}
+        if len(built) < len(output) or built.keys() - map(_position, batch):
+            raise RenderFailed(f"a patch of {unit} replaces a whole object; patch its fields")
+        for manifest in output:
+            check_object(manifest, f"an object of {unit}, once patched")
+        return built
 
 
-def read_patches(
-    reader: TrackedReader, chart: str, patches: Iterable[Patch], tools: Tools, budget: Budget
-) -> Patches:
-    steps: list[_Step] = []
-    for number, patch in enumerate(patches, 1):
-        what = f"item {number} of patches"
-        documents = [patch.patch]
-        if patch.path:
-            text = reader.read(
-                path := file_beside(reader, chart, patch.path, f"the path in {what},")
-            )
-            budget.spend(len(text))
-            documents = yamlio.load_all(text, path, reader.settings)
-        elif isinstance(patch.patch, str):
-            try:
-                documents = yamlio.load_all(patch.patch.encode(), what, reader.settings)
-            except InvalidManifest as error:
-                raise InvalidRequest(error.detail) from None
-        if not any(documents):
-            raise InvalidRequest(f"{what} is empty")
-        options = patch.options.model_dump(exclude_defaults=True)
-        steps += (_Step(number, it, _target(patch, it, what), options) for it in documents if it)
-    return Patches(steps, tools, tools.find("kustomize") if steps else None)
+def _marked(manifest: Manifest, position: int, namespace: str) -> Manifest:
+    """The object as kustomize gets it. Without a namespace it would count as in `default`."""
+    metadata = manifest["metadata"] | {
+        "name": _name(manifest) or f"{_NAMELESS}-{position}",
+        "namespace": manifest["metadata"].get("namespace") or namespace,
+    }
+    if _LOCAL in (annotations := _annotations(manifest)):
+        metadata["annotations"] = {key: annotations[key] for key in annotations if key != _LOCAL}
+    return manifest | {"metadata": metadata, _NOTES: {"position": position}}
 
 
-def _target(patch: Patch, content: Any, what: str) -> dict[str, str]:
-    given = patch.target.model_dump(exclude_defaults=True) if patch.target else None
-    match content:
-        case [*operations] if all(isinstance(it, dict) and "op" in it for it in operations):
-            if given is None:
-                raise InvalidRequest(f"{what} is a JSON patch, and so needs a target")
-            return given
-        case {"apiVersion": str(), "kind": str(kind), "metadata": {"name": str(name)} as metadata}:
-            if given is not None:
-                return given
-            own = {"kind": kind, "name": name, "namespace": str(metadata.get("namespace") or "")}
-            # The fields of a target are regular expressions, and an empty one matches anything.
-            exact = {field: re.escape(value) for field, value in own.items() if value}
-            return exact | {"group": re.escape(group_of(content)) or "^$"}
-    raise InvalidRequest(
-        f"{what} must be a list of JSON patch operations, or a strategic merge patch with "
-        "apiVersion, kind and metadata.name"
-    )
-
-
-def _item(step: _Step, index: int, home: str) -> Manifest:
+def _item(step: Step, index: int, marked: list[Manifest], namespace: str) -> Manifest:
     """What the kustomization's `patches` get for one step."""
     selector = ",".join(filter(None, [step.target.get("annotationSelector"), f"!{_DELETED}"]))
     target, content = step.target | {"annotationSelector": selector}, step.content
-    if home and target.get("namespace") in (home, re.escape(home)):
-        target["namespace"] += "|default"
     if isinstance(content, list):
-        content = [*content, {"op": "add", "path": f"/{_NOTES}/by/{index}", "value": True}]
+        content = [*content, {"op": "add", "path": f"/{_NOTES}/{index}", "value": True}]
     else:
+        alike = (
+            it for it in marked if (it["kind"], _name(it)) == (content["kind"], _name(content))
+        )
+        if step.is_by_name and len({it["metadata"]["namespace"] for it in alike}) > 1:
+            target.setdefault("namespace", re.escape(namespace))
         if content.get("$patch") == "delete":
-            metadata = {"name": content["metadata"]["name"], "annotations": {_DELETED: "true"}}
-            content = {key: content[key] for key in ("apiVersion", "kind")} | {"metadata": metadata}
-        content = content | {_NOTES: {"by": {str(index): True}}}
+            metadata = {"name": _name(content), "annotations": {_DELETED: "true"}}
+            content = {"kind": content["kind"], "metadata": metadata}
+        content = content | {_NOTES: {str(index): True}}
     return {"target": target, "patch": yamlio.dump_all([content]), "options": step.options}
 
 
-def _batches(documents: list[Document]) -> Iterable[dict[int, Manifest]]:
-    """Divide the manifests so that no two in a batch have the same kind and name."""
-    batches: dict[int, dict[int, Manifest]] = {}
-    seen: Counter[tuple[str, str]] = Counter()
-    for position, manifest in enumerate(document.manifest for document in documents):
-        seen[key := (manifest["kind"], manifest["metadata"].get("name") or str(position))] += 1
-        batches.setdefault(seen[key], {})[position] = manifest
+def _batches(manifests: list[Manifest]) -> Iterable[list[Manifest]]:
+    """Divide the manifests so that no two in a batch have the same kind, namespace and name."""
+    batches: dict[int, list[Manifest]] = {}
+    seen: Counter[tuple[str, ...]] = Counter()
+    for manifest in manifests:
+        seen[key := (manifest["kind"], manifest["metadata"]["namespace"], _name(manifest))] += 1
+        batches.setdefault(seen[key], []).append(manifest)
     return batches.values()
 
 
-def _marked(manifest: Manifest, position: int) -> Manifest:
-    name = manifest["metadata"].get("name") or f"{_NAMELESS}-{position}"
-    notes = {"position": position, "by": {"none": True}}
-    return manifest | {"metadata": manifest["metadata"] | {"name": name}, _NOTES: notes}
+def _take(document: Document, manifest: Manifest, steps: list[Step], namespace: str) -> None:
+    """Give the document its patched manifest, less what `_marked` has put in."""
+    before, metadata = document.manifest, manifest["metadata"]
+    if _name(manifest).startswith(_NAMELESS):
+        del metadata["name"]
+    if metadata.get("namespace") == namespace and not before["metadata"].get("namespace"):
+        del metadata["namespace"]
+    if _LOCAL in _annotations(before):
+        metadata["annotations"] = _annotations(manifest) | {_LOCAL: _annotations(before)[_LOCAL]}
+    # Where a patch has a target, kustomize writes the word in place of removing the key.
+    for field, key in (removed for step in steps for removed in step.removed_keys):
+        if (metadata.get(field) or {}).get(key) == "null":
+            del metadata[field][key]
+    # The items of a List are hooks by the List's annotation, and not by their own.
+    if hook_of(manifest) != hook_of(before) and not document.from_crds:
+        events, document.weight = hook_of(manifest)
+        if events is None:
+            raise RenderFailed(f"a patch makes a test of {document.origin}; delete it instead")
+        document.events = events
+    document.manifest = manifest
+    document.patched_by = json_digest([replace(step, number=0) for step in steps]) if steps else ""
 
 
-def _matched(built: list[Any], unit: str) -> Iterator[tuple[int, Manifest]]:
-    for manifest in built:
-        match manifest.get(_NOTES):
-            case {"position": int(position), "by": {"none": True} as by}:
-                del by["none"]
-                if by:
-                    yield position, manifest
-            case _:
-                raise RenderFailed(f"a patch of {unit} replaces a whole object; patch its fields")
+def _position(manifest: Manifest) -> int:
+    match manifest.get(_NOTES):
+        case {"position": int(position)}:
+            return position
+    return -1
 
 
-def _take(document: Document, manifest: Manifest) -> str | None:
-    """Give the document its patched manifest. Returns why it is left out, if it is."""
-    check_object(manifest, f"{document.origin}, once patched")
-    if _DELETED in (manifest["metadata"].get("annotations") or {}):
-        return "a patch deletes it"
-    if manifest["metadata"].get("name", "").startswith(_NAMELESS):
-        del manifest["metadata"]["name"]
-    events, weight = ([], 0) if document.from_crds else hook_of(manifest)
-    if events is None:
-        return "a test hook"
-    document.manifest, document.events, document.weight = manifest, events, weight
-    return None
+def _name(manifest: Manifest) -> str:
+    return str(manifest["metadata"].get("name") or "")
 
 
-def _unmatched(step: _Step, unit: str) -> Notice:
+def _annotations(manifest: Manifest) -> Manifest:
+    return manifest["metadata"].get("annotations") or {}
+
+
+def _warning(step: Step, unit: str) -> Notice:
     fields = (f"{field} {value}" for field, value in step.target.items() if value != "^$")
     shown = ", ".join(fields).replace("\\", "") or "any"
     message = f"item {step.number} of the patches of {unit} matches no object"

@@ -59,6 +59,10 @@ def test_a_revoked_token_is_replaced_at_once(service, github):
     github.tokens.clear()
     assert service.resolve(body).data == {"a": "1"}
     assert (len(github.tokens), packs(github)) == (1, fetched)
+    github.intercept = lambda call: None if "/api/" in call.path else Reply(403)
+    for _ in range(3):
+        service.refusal(body, "SourceAuthFailed")
+    assert len(github.tokens) == 1
 
 
 def test_wrong_keys_get_nothing_from_a_warm_cache_and_an_error_names_the_key(service, github):

@@ -29,6 +29,7 @@ def test_the_highest_matching_tag_is_taken_and_named(service, start, protocol):
     for constraint, tag in {
         "^1.2": "v1.10.0",
         "v1": "v1.10.0",
+        "v1.2": "1.2.9",
         " ~1.2 ": "1.2.9",
         "<=1.2.0": "v1.2.0",
         "^1.0.0-0": "v1.11.0-rc.1",

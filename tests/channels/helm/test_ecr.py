@@ -5,6 +5,9 @@ import re
 import time
 
 import pytest
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
 
 from tests.servers.bucket import ask_moto
 from tests.servers.registry import RegistryServer
@@ -15,27 +18,41 @@ from tests.support.programs import eventually
 from tests.support.service import Service
 from tests.support.web import Reply, WebServer, trust
 
-KEYS = {"AccessKeyID": "tenant", "SecretAccessKey": "secret", "Region": "eu-west-1"}
+KEYS = {"AccessKeyID": "tenant", "SecretAccessKey": "secret of tenant", "Region": "eu-west-1"}
 MOTOS_TOKEN = basic("AWS", "123456789012-auth-token")
 
 pytestmark = pytest.mark.slow
 
 
-class Api(WebServer):
-    """moto takes any keys, so this refuses those of strangers. `asked` has the others' IDs."""
+def signer_of(call):
+    """The key ID with whose secret the call is signed, or None."""
+    given = call.headers["Authorization"]
+    key_id, region, names = re.search(r"=(\w+)/\d+/([\w-]+)/ecr/.*Headers=(.*),", given).groups()
+    headers = {name: call.headers[name] for name in names.split(";")}
+    request = AWSRequest(call.method, f"http://{headers['host']}/", headers, call.body)
+    request.context["timestamp"] = headers["x-amz-date"]
+    auth = SigV4Auth(Credentials(key_id, f"secret of {key_id}"), "ecr", region)
+    signature = auth.signature(
+        auth.string_to_sign(request, auth.canonical_request(request)), request
+    )
+    return key_id if given.endswith(signature) and key_id in ("tenant", "service") else None
 
-    token_seconds = None
+
+class Api(WebServer):
+    """moto takes any keys, so this checks them first. `asked` has the IDs of those that passed."""
+
+    token = token_seconds = None
 
     def answer(self, call):
-        key_id = re.search(r"Credential=(\w+)/\d+/[\w-]+/ecr/", call.headers["Authorization"])[1]
-        if key_id not in ("tenant", "service"):
+        if not (key_id := signer_of(call)):
             return Reply(400, json.dumps({"__type": "UnrecognizedClientException"}))
         self.asked.append(key_id)
         reply = ask_moto(call.method, call.target, call.headers.items(), call.body, "ecr")
-        if self.token_seconds:  # moto's tokens have all ended in 2015.
-            end = f'"expiresAt": {time.time() + self.token_seconds}'.encode()
-            reply.body = re.sub(rb'"expiresAt": [^,}]+', end, reply.body)
-        return reply
+        # moto's tokens are all alike, and have ended in 2015.
+        [issued] = json.loads(reply.body)["authorizationData"]
+        issued |= {"expiresAt": time.time() + self.token_seconds} if self.token_seconds else {}
+        issued |= {"authorizationToken": self.token} if self.token else {}
+        return Reply(200, json.dumps({"authorizationData": [issued]}))
 
 
 @pytest.fixture(scope="module")
@@ -46,12 +63,12 @@ def shared_api():
 
 @pytest.fixture
 def api(shared_api):
-    shared_api.asked, shared_api.token_seconds = [], None
+    shared_api.asked, shared_api.token, shared_api.token_seconds = [], None, None
     return shared_api
 
 
 def environment(api):
-    identity = {"AWS_ACCESS_KEY_ID": "service", "AWS_SECRET_ACCESS_KEY": "its-secret"}
+    identity = {"AWS_ACCESS_KEY_ID": "service", "AWS_SECRET_ACCESS_KEY": "secret of service"}
     return identity | {"AWS_ENDPOINT_URL_ECR": api.url}
 
 
@@ -80,7 +97,7 @@ def test_keys_read_charts_and_artifacts_and_wrong_ones_get_nothing(service, api,
     assert api.asked == ["tenant"]
     assert "/eu-west-1/ecr/" in api.calls[-1].headers["Authorization"]
 
-    wrong = registry.request(credentials=KEYS | {"AccessKeyID": "other"}, maxAgeSeconds=3600)
+    wrong = registry.request(credentials=KEYS | {"SecretAccessKey": "wrong"}, maxAgeSeconds=3600)
     assert "check AccessKeyID and SecretAccessKey" in service.refusal(wrong, "SourceAuthFailed")
     half = registry.request(credentials={"AccessKeyID": "tenant"})
     assert "needs both" in service.refusal(half, "InvalidRequest")
@@ -95,6 +112,10 @@ def test_a_token_is_renewed_and_nothing_is_fetched_again(service, api, registry)
     digest = service.resolve(body)["digest"]
     registry.calls.clear()
     eventually(lambda: service.resolve(body)["digest"] == digest and len(api.asked) >= 2)
+    # ECR answers 403 to a token that it no longer takes.
+    api.token, registry.login = "bmV3", "Basic bmV3"
+    registry.intercept = lambda call: call.headers["Authorization"] == MOTOS_TOKEN and Reply(403)
+    assert service.resolve(body)["digest"] == digest
     assert [call.path for call in registry.calls if "/blobs/" in call.path] == []
 
 

@@ -25,6 +25,21 @@ def merging(item, **fields):
     return {"patch": yaml.safe_dump(item), **fields}
 
 
+def kustomized(folder, objects, patches):
+    (folder / "all.yaml").write_text(text(*objects))
+    kustomization = {"resources": ["all.yaml"], "patches": patches}
+    (folder / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
+    built = subprocess.check_output([programs.pinned() / "kustomize", "build", folder])
+    return list(yaml.safe_load_all(built))
+
+
+def as_built(answer):
+    """Its objects without what shaping adds."""
+    for item in answer.manifests:
+        del item["metadata"]["annotations"], item["metadata"]["namespace"]
+    return answer.manifests
+
+
 @pytest.fixture
 def ask(git):
     """The request for a chart of these objects, or of this template, with these patches."""
@@ -60,15 +75,47 @@ def test_the_result_is_kustomizes(service, ask, tmp_path):
             options={"allowNameChange": True},
         ),
     ]
-    (tmp_path / "all.yaml").write_text(text(*objects))
-    kustomization = {"resources": ["all.yaml"], "patches": patches}
-    (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
-    built = subprocess.check_output([programs.pinned() / "kustomize", "build", tmp_path])
     answer = service.resolve(ask(objects, *patches))
-    for item in answer.manifests:
-        del item["metadata"]["annotations"], item["metadata"]["namespace"]
-    assert answer.manifests == list(yaml.safe_load_all(built))
+    assert as_built(answer) == kustomized(tmp_path, objects, patches)
     assert (answer.warnings, answer["result"]["skipped"][0]["reason"]) == ([], "a patch deletes it")
+
+
+def test_nulls_plain_words_and_renames_are_as_in_kustomize(service, ask, tmp_path):
+    web = deployment(args=[])
+    web["metadata"] |= {"labels": {"a": "1", "b": "2"}}
+    web["spec"]["template"]["spec"]["serviceAccountName"] = "old"
+    merged = "{apiVersion: v1, kind: ConfigMap, metadata: {name: web}, data: {y: off, v: null}}"
+    patches = [
+        merging(manifest("Deployment", "web", labels={"a": None})),
+        {"patch": merged},
+        setting("/metadata/name", "new", kind="ServiceAccount"),
+    ]
+    objects = [web, MAP, manifest("ServiceAccount", "old")]
+    assert as_built(service.resolve(ask(objects, *patches))) == kustomized(
+        tmp_path, objects, patches
+    )
+
+
+def test_a_namespace_is_the_one_that_the_object_is_delivered_to(service, ask):
+    objects = [MAP, *(manifest("ConfigMap", "web", name) for name in ("default", "other"))]
+    deletion = manifest("ConfigMap", "web") | {"$patch": "delete"}
+    for target, left in [
+        (None, ["default", "other"]),
+        ({"namespace": "default"}, ["other", "team"]),
+        ({"namespace": "team|other"}, ["default"]),
+    ]:
+        answer = service.resolve(ask(objects, merging(deletion, target=target), clusterAdmin=True))
+        assert [item["metadata"]["namespace"] for item in answer.manifests] == left
+
+
+def test_an_object_is_a_hook_or_not_as_before_unless_a_patch_says_so(service, ask):
+    listed = {"apiVersion": "v1", "kind": "List", "items": [hook(job("listed"), "pre-install")]}
+    local = manifest("ConfigMap", "web", annotations={"config.kubernetes.io/local-config": "true"})
+    no_hook = manifest("Job", "db", annotations={"helm.sh/hook": None})
+    patches = setting("/metadata/labels", {"a": "b"}), merging(no_hook)
+    answer = service.resolve(ask([listed, local, hook(job("db"), "pre-install")], *patches))
+    assert (answer["result"]["hooks"], answer.warnings) == ([], [])
+    assert [item["metadata"]["labels"] for item in answer.manifests] == [{"a": "b"}] * 3
 
 
 def test_what_a_patch_does_not_name_stays_as_it_is(service, ask):
@@ -143,6 +190,7 @@ def test_the_forms_that_people_write(service, ask):
         merging(in_release),
         {"patch": [{"op": "add", "path": "/data/v", "value": "2"}], "target": MAPS},
         setting("/data/v", "2", namespace="team", **MAPS),
+        {"patch": "{kind: Any, metadata: {name: any}, data: {v: '2'}}", "target": MAPS},
         {"path": "patches/a.yaml"},
     ]:
         answer = service.resolve(ask([MAP, WEB], patch, files=several))
@@ -176,8 +224,10 @@ def test_volatile_fields_are_found_where_the_patches_leave_them(service, ask):
     assert service.resolve(ask(objects, *patches, unmatched))["digest"] == answer["digest"]
 
     keyed = [manifest("ConfigMap", "web", data={random: "1"})]
-    digests = {service.resolve(ask(keyed, setting("/data/v", v, **MAPS)))["digest"] for v in "ab"}
-    assert len(digests) == 2
+    one, other = (setting("/data/v", value, **MAPS) for value in "ab")
+    lists = [], [unmatched], [one], [unmatched, one], [other]
+    digests = [service.resolve(ask(keyed, *patches))["digest"] for patches in lists]
+    assert [digests.index(digest) for digest in digests] == [0, 0, 2, 2, 4]
 
 
 def test_an_error_quotes_no_secret(service, git):
@@ -198,6 +248,13 @@ def test_bad_input_names_the_field_and_the_cause(service, ask):
         ({"patch": "# nothing"}, "InvalidRequest", "item 1 of patches is empty"),
         ({"patch": "data: {v: x}", "target": MAPS}, "InvalidRequest", "kind and metadata.name"),
         ({"patch": "[{op: remove, path: /data}]"}, "InvalidRequest", "needs a target"),
+        (
+            merging(MAP | {"metadata": {"name": "web", "labels": None}}),
+            "InvalidRequest",
+            "each key",
+        ),
+        (setting("/channelFetcherNotes", {"0": 1}, **MAPS), "RenderFailed", "a whole object"),
+        ({"path": "values.yaml"}, "InvalidManifest", "values.yaml in item 1 of patches must be"),
         ({"path": "typo.yaml"}, "PathNotFound", "item 1 of patches, 'typo.yaml' does not exist"),
         ({"path": "../../etc/passwd"}, "PathNotFound", "leaves the source"),
         (setting("/a/b/c", 1, **MAPS), "RenderFailed", "/a/b/c"),
