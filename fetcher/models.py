@@ -143,6 +143,8 @@ class SourceInfo(WireModel):
     """The Channels that values files were read from. With `inputsOnly`, all that are named."""
     observed_at: AwareDatetime
     """When the oldest look-up behind this answer began."""
+    last_observed_at: Annotated[AwareDatetime | None, _omitted_if(None)] = None
+    """When the newest one began, if the answer draws on several sources."""
     inputs_digest: Annotated[str | None, _omitted_if(None)] = None
     """With `inputsOnly`: a digest of all that was read from the Channel and those in `values`."""
 

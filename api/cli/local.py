@@ -74,7 +74,7 @@ class WorkingCopies:
 
     def stand_in_for_own(self, request: Request) -> Request:
         """The same for the Subscription's own Channel alone."""
-        if not self.covers(request) or revisions.selector_of(request).is_pinned:
+        if not self.covers(request) or not _follows_branch(request):
             return request
         from channels.git.local.backend import WORKING_COPY
 
@@ -99,7 +99,7 @@ class WorkingCopies:
     def reworded(self, request: Request, error: FetcherError) -> FetcherError:
         """A file that the user can see may be missing, and its server is then not to blame."""
         is_absence = isinstance(error, PathNotFound | EmptyResult) or "not exist" in error.detail
-        if not (is_absence and self.covers(request)):
+        if not (is_absence and self.covers(request) and _follows_branch(request)):
             return error
         from channels.git.local.backend import WORKING_COPY
 
@@ -121,6 +121,13 @@ def _git_url(request: Request) -> str | None:
         return None  # The plan stage reports it, with the Subscription's name.
     is_git = channel is not None and revisions.source_type(channel) == "git"
     return channel.spec.pathname.strip() if channel and is_git else None
+
+
+def _follows_branch(request: Request) -> bool:
+    try:
+        return not revisions.selector_of(request).is_pinned
+    except InvalidRequest:
+        return False  # The plan stage reports it, with the Subscription's name.
 
 
 def _require_channels(requests: list[Request]) -> None:

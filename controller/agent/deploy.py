@@ -177,7 +177,7 @@ class Deployer:
         begun = inventory.progress.goal if inventory.progress else None
         if answer.response.digest in (inventory.digest, begun):
             return False
-        if not (obstacle := await dependencies.obstacle(answer.response.source.observed_at)):
+        if not (obstacle := await dependencies.obstacle(answer.seen_at)):
             return False
         this.outcome.awaited = dependencies.consulted
         await self._defend(this)
@@ -237,8 +237,8 @@ class Deployer:
         return self._rollout(this, last)
 
     def _rollout(self, this: _Pass, answer: Answer) -> Rollout:
-        applier, store, seen_at = this.applier, this.store, answer.response.source.observed_at
-        handover = Handover(applier, store, self._events, self._context.peers, seen_at)
+        applier, store = this.applier, this.store
+        handover = Handover(applier, store, self._events, self._context.peers, answer.seen_at)
         return Rollout(answer, applier, store, self._events, handover, this.options)
 
     def _caveats(self, outcome: Outcome, owner: Owner) -> list[Caveat]:

@@ -35,7 +35,8 @@ from controller.apply.peers import Peer
 from controller.objects import SubscriptionObject
 from controller.runtime.context import ControllerContext
 from controller.runtime.request import Reference
-from fetcher.models import Manifest, SourceInfo
+from controller.runtime.service import Answer
+from fetcher.models import Manifest
 
 _MAX_ROUNDS = 4
 _CONCURRENT_PEERS = 16
@@ -101,10 +102,10 @@ class Surveyor:
 
         peers = latest = await ask(not_before)
         for _ in range(_MAX_ROUNDS - 1):
-            sources = _sources(latest).values()
             if len(set(_revisions(latest).values())) <= 1:
                 break
-            earlier, latest = latest, await ask(max(source.observed_at for source in sources))
+            newest = max(answer.seen_at for answer in _answers(latest).values())
+            earlier, latest = latest, await ask(newest)
             if _revisions(latest) == _revisions(earlier):
                 break
             peers = latest + peers
@@ -177,10 +178,11 @@ class Surveyor:
             yield owner, delivery.inputs
 
 
-def _sources(peers: list[Peer]) -> dict[tuple[str, bool], SourceInfo]:
+def _answers(peers: list[Peer]) -> dict[tuple[str, bool], Answer]:
     resolved = (peer for peer in peers if not peer.problem)
-    return {(p.name, p.is_pending): p.answer.response.source for p in resolved if p.answer}
+    return {(p.name, p.is_pending): p.answer for p in resolved if p.answer}
 
 
 def _revisions(peers: list[Peer]) -> dict[tuple[str, bool], tuple[str, str | None]]:
-    return {key: (it.revision, it.values_revisions) for key, it in _sources(peers).items()}
+    sources = {key: answer.response.source for key, answer in _answers(peers).items()}
+    return {key: (it.revision, it.values_revisions) for key, it in sources.items()}

@@ -30,7 +30,7 @@ from fetcher.models import Resource
 
 
 class Handover:
-    """Takes and hands over objects during one pass. `observed_at` is that of its answer."""
+    """Takes and hands over objects during one pass. `seen_at` is that of its answer."""
 
     def __init__(
         self,
@@ -38,17 +38,17 @@ class Handover:
         store: InventoryStore,
         events: EventRecorder,
         peers: Peers,
-        observed_at: datetime,
+        seen_at: datetime,
     ) -> None:
         self._applier, self._store, self._events, self._peers = applier, store, events, peers
         self._owner, self._inventories = applier.owner, applier.context.inventories
-        self._observed_at = observed_at
+        self._seen_at = seen_at
         self._resolved: dict[str, Peer] = {}
 
     @property
     def _not_before(self) -> datetime:
         # A peer that hands an object over moves the inventory's time on, also during this pass.
-        return max(self._observed_at, self._store.inventory.observed_at or self._observed_at)
+        return max(self._seen_at, self._store.inventory.observed_at or self._seen_at)
 
     async def resolve(self, other: Owner) -> Peer:
         """What another Subscription's source asks for. It is resolved once in a pass."""
@@ -176,4 +176,4 @@ class Handover:
             inherited.grants = sorted({*inherited.grants, fingerprint})
         if heir.answer:
             # This keeps the heir from pruning the object on an answer from before the move.
-            inventory.advance_observed_at(heir.answer.response.source.observed_at)
+            inventory.advance_observed_at(heir.answer.seen_at)

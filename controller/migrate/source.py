@@ -45,7 +45,7 @@ async def check_source(
 
 def pin_of(subscription: SubscriptionObject) -> str:
     """The annotation that holds a Git source to a commit or a tag, if there is one."""
-    names = "git-desired-commit", "git-tag"
+    names = "git-desired-commit", "git-tag", "git-tag-range"
     return next((name for name in names if subscription.annotation(f"{OCM_GROUP}/{name}")), "")
 
 

@@ -46,7 +46,8 @@ def _fault_in_times(response: ResolveResponse) -> str | None:
         return "requeueAfterSeconds is out of range"
     if schedule.until and not (schedule.blocked and _EARLIEST < schedule.until < latest):
         return "`until` is not the end of a time window"
-    if not _EARLIEST < response.source.observed_at < latest:
+    moments = response.source.observed_at, response.source.last_observed_at
+    if not all(_EARLIEST < moment < latest for moment in moments if moment):
         return "observedAt is out of range"
     return None
 

@@ -40,6 +40,15 @@ class Answer:
         """Whether the answer may lag behind the primary source, so that nothing may be pruned."""
         return bool(self.degradation)
 
+    @property
+    def seen_at(self) -> datetime:
+        """Another answer that is no older than this has every commit that this one has.
+
+        During an outage it is the oldest look-up, since no peer could get a later one.
+        """
+        source = self.response.source
+        return (not source.stale and source.last_observed_at) or source.observed_at
+
     def needs_pass_after(self, earlier: "Answer") -> bool:
         """Whether this answer differs from `earlier` in a way that calls for a reconcile pass."""
         return (

@@ -83,6 +83,7 @@ class Resolution(NamedTuple):
         pinned, failures, stale = self.sources
         outages = [Notice(code=error.code, message=error.detail) for error in failures.values()]
         of_sources = [notice for _, pin in pinned for notice in pin.revision.warnings]
+        newest = max(pin.system_time for _, pin in pinned) if len(pinned) > 1 else 0
         return {
             "digest": self.shaped.digest,
             "resultDigest": self.shaped.result_digest,
@@ -95,6 +96,7 @@ class Resolution(NamedTuple):
                 **({"tag": encodable(tag)} if (tag := pinned[0].pin.revision.tag) else {}),
                 **({"values": values} if (values := self.values) else {}),
                 "observedAt": _EPOCH + self.observed_at * _MICROSECOND,
+                **({"lastObservedAt": _EPOCH + newest * _MICROSECOND} if newest else {}),
                 **({"inputsDigest": self.shaped.inputs_digest} if self.plan.inputs_only else {}),
             },
             "schedule": {

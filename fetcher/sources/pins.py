@@ -236,7 +236,7 @@ class PinCache:
         return earlier[0].revision if earlier and not self._is_in_use(state, earlier[0]) else None
 
     def mark_gone(self, state: PinState) -> None:
-        """Forget the latest pin, because the source no longer has its revision."""
+        """Forget the latest pin, because the source has lost its revision or moved on."""
         state.latest = None
 
     def mark_failed(self, state: PinState, error: FetcherError) -> None:

@@ -107,6 +107,8 @@ class SourceSession:
         """The open stage. What the reader reads becomes one of the session's `inputs`."""
         key = source.identity, selector
         if key not in self._readers:
+            await self.pin(source, selector)
+            self._require_one_commit(key)
             tree = await self.tree(source, selector)
             reader = TrackedReader(source, selector, tree, self._settings, self._open_reader)
             self._readers.setdefault(key, reader)
@@ -176,6 +178,23 @@ class SourceSession:
     def close_readers(self) -> None:
         """They refer back to the session, so their trees would wait for the garbage collector."""
         self._readers.clear()
+
+    def _require_one_commit(self, key: PinKey) -> None:
+        """Start over if two spellings of one Git ref were looked up on either side of a push.
+
+        A chart and its values would otherwise be a pair that no commit has.
+        """
+        state, pin = self._pinned[key]
+        url, ref = state.source.url, pin.revision.ref
+        if not ref.startswith("refs/"):
+            return
+        for other_key, (other_state, other) in self._pinned.items():
+            is_twin = other_state.source.url == url and other.revision.ref == ref
+            if is_twin and other.revision.name != pin.revision.name:
+                if failure := self._failures.get(key) or self._failures.get(other_key):
+                    raise copy.copy(failure)
+                self._pins.mark_gone(state if pin.observed_at < other.observed_at else other_state)
+                raise RevisionGone(f"{ref} of {state.source} keeps moving")
 
     def _open_reader(self, source: Source, selector: Selector) -> TrackedReader:
         key = source.identity, selector

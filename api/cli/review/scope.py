@@ -11,7 +11,8 @@ Among the Subscriptions of those that do, the first of these groups that is not 
 4. All of them, since the user has then asked about a pinned Subscription on purpose.
 
 With no `--to` and no working copy, each is compared with what it selects, so all of them are.
-Only if no repository has the revisions are they taken for chart versions or bucket folders.
+Only if no repository has the revisions are they taken for chart versions or bucket folders. A
+repository of values counts here only if one of them is followed, since it may have a chart's tags.
 
 A Git revision is looked up once, and all requests name its commit. A push that lands during the
 review therefore cannot mix two states of a branch.
@@ -31,11 +32,13 @@ from api.cli.review.model import SubscriptionReview
 from api.cli.revisions import Request
 from fetcher.backend import Selector
 from fetcher.errors import FetcherError
+from fetcher.formats.semver import Constraint, Version
 from fetcher.models import Notice
 
 if TYPE_CHECKING:
     from api.cli.runner import Attempt
 
+NOT_GIT, OTHER_BRANCH = "its Channel is not a Git one", "it follows another branch"
 _LOCAL_NAME = re.compile(r"^(origin|upstream)/|^HEAD[~^]|@\{")
 _SERVERS_NAMES = "revisions are read from the server, so give a name that it has, or a commit id"
 
@@ -105,12 +108,15 @@ class _Candidate:
         if not isinstance(side, Found) or self.selector is None:
             return False
         commit, tag = self.selector.commit.lower(), self.selector.tag
+        if self.selector.tag_range and not (commit or tag):
+            version = Version.parse(side.ref.removeprefix("refs/tags/"))
+            return bool(version and Constraint(self.selector.tag_range).allows(version))
         return side.revision.startswith(commit) if commit else side.ref == f"refs/tags/{tag}"
 
     def why_skipped(self) -> str:
         if self.missing or self.selector is None:
             return "its source does not have both revisions"
-        return "it is pinned to a tag or commit" if self.is_pinned else "it follows another branch"
+        return "it is pinned to a tag or commit" if self.is_pinned else OTHER_BRANCH
 
 
 Value = TypeVar("Value")
@@ -130,15 +136,20 @@ class Scope:
         self.warnings: list[Notice] = []
         self.lookups = Lookups(self.attempt)
 
-    async def select(self, requests: list[Request]) -> list[Pair | SubscriptionReview]:
-        """For each request, what to compare, or else its finished review."""
+    async def select(
+        self, own: list[Request], of_values: list[Request]
+    ) -> list[Pair | SubscriptionReview]:
+        """For each request in both lists, what to compare, or else its finished review."""
+        requests = [*own, *of_values]
         if self.has_edits and not self.old:
             return [SubscriptionReview(name=_name(it), status="unchanged") for it in requests]
         sorted_out = await asyncio.gather(*map(self._in_git, requests))
         candidates = [item for item in sorted_out if isinstance(item, _Candidate)]
         found = [item for item in candidates if item.is_found]
         rule = self._rule(found)
-        if not found and not self.copies:
+        has_own = any(isinstance(it, _Candidate) and it.is_found for it in sorted_out[: len(own)])
+        is_followed = any(_follows_old(it) or (it.new and _follows_new(it)) for it in found)
+        if not (has_own or is_followed or self.copies):
             sorted_out = await asyncio.gather(*map(self._in_other, requests, sorted_out))
             candidates = [item for item in sorted_out if isinstance(item, _Candidate)]
         if candidates and all(item.missing for item in candidates):
@@ -151,7 +162,7 @@ class Scope:
         return [
             self._decide(item, rule)
             if isinstance(item, _Candidate)
-            else item or _skipped(request, "its Channel is not a Git one")
+            else item or _skipped(request, NOT_GIT)
             for request, item in zip(requests, sorted_out, strict=True)
         ]
 

@@ -10,9 +10,10 @@ from dataclasses import replace
 from api.cli import revisions
 from api.cli.review.lookups import Found
 from api.cli.review.model import SubscriptionReview
-from api.cli.review.scope import Pair, Scope
+from api.cli.review.scope import NOT_GIT, OTHER_BRANCH, Pair, Scope
 from api.cli.revisions import Request, ValuesRef
 from fetcher.errors import InvalidRequest
+from fetcher.models import Notice
 
 Decision = Pair | SubscriptionReview
 
@@ -20,7 +21,7 @@ Decision = Pair | SubscriptionReview
 async def select(scope: Scope, requests: list[Request]) -> list[Decision]:
     """For each request, what to compare, or else its finished review."""
     stand_ins = await asyncio.gather(*(_stand_ins(scope, request) for request in requests))
-    decisions = await scope.select([*requests, *(it for own in stand_ins for it in own.values())])
+    decisions = await scope.select(requests, [it for own in stand_ins for it in own.values()])
     of_values = iter(decisions[len(requests) :])
     return [
         _joined(scope, request, decision, {key: next(of_values) for key in own})
@@ -63,8 +64,12 @@ def _joined(
         if isinstance(decision, SubscriptionReview) and decision.error:
             return decision
     pairs = {key: decision for key, decision in values.items() if isinstance(decision, Pair)}
+    skipped = own.reason if isinstance(own, SubscriptionReview) else None
     if not pairs:
-        return own
+        return next(iter(values.values()), own) if skipped == NOT_GIT else own
+    if skipped == OTHER_BRANCH and _url(request) not in (_url(it.before) for it in pairs.values()):
+        message = f"{own.name}: only its values are compared, as its chart follows another branch"
+        scope.warnings.append(Notice(code="OnlyValuesCompared", message=message))
     pair = own if isinstance(own, Pair) else Pair(own.name, request, request, "", False, None)
     old = {key: revisions.selector_of(it.before).commit for key, it in pairs.items()}
     new = {key: revisions.selector_of(it.after).commit for key, it in pairs.items() if scope.new}
@@ -77,3 +82,7 @@ def _joined(
         # What it reads in its own Channel no longer tells whether it has changed.
         git_revision=None,
     )
+
+
+def _url(request: Request) -> str | None:
+    return channel.spec.pathname if (channel := revisions.channel_of(request)) else None

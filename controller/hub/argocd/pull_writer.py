@@ -37,9 +37,10 @@ class PullWriter:
         wanted = pull_work.wanted(application.manifest, operation)
         if not work:
             work = await self._create(wanted)
-        elif await self._may_change(work, pull_work.copy_of(wanted), held_since):
-            changes = pull_work.changes(work, wanted)
-            work = await self._context.update(work, changes) if changes else work
+        elif not await self._may_change(work, pull_work.copy_of(wanted), held_since):
+            return work
+        elif changes := pull_work.changes(work, wanted):
+            work = await self._context.update(work, changes)
         if work:
             await self._clear_requests(work)
         return work
@@ -83,9 +84,15 @@ class PullWriter:
                 f"an edit waits for the end of the sync on {work.cluster}"
             )
             return False
-        # The work agent deletes a copy that changes its namespace. The app's resources must stay.
-        is_moved = work.copy and key_of(work.copy) != key_of(copy)
-        return not is_moved or await has_finalizers(self._context, work, [])
+        return not work.copy or key_of(work.copy) == key_of(copy) or await self._may_move(work)
+
+    async def _may_move(self, work: PullWork) -> bool:
+        """The work agent deletes a copy that changes its namespace. Its resources must stay."""
+        # The work loses its operation with the finalizers, so the Application holds it again.
+        lost = work.may_have_copy and pull_work.argo_finalizers(work.copy) and work.unsent_operation
+        if lost and not self._application.manifest.get("operation"):
+            await self._application.patch({"operation": sync_requests.unmarked(lost)})
+        return await has_finalizers(self._context, work, [])
 
     def _awaits_sync(self, work: PullWork, since: float) -> bool:
         """Whether an edit must wait, since it could bring back an operation that has just ended.

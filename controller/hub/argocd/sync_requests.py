@@ -39,6 +39,12 @@ def marked(operation: Manifest, id: str = "") -> Manifest:
     return operation | {"info": [*(operation.get("info") or []), mark]}
 
 
+def unmarked(operation: Manifest) -> Manifest:
+    """The operation as it was asked for. It gets a new ID when it is sent again."""
+    info = [item for item in operation.get("info") or [] if Fields(item).text("name") != _INFO]
+    return operation | {"info": info}
+
+
 def is_busy(feedback: Mapping[str, str]) -> bool:
     """Whether the copy has an operation, whoever has asked for it."""
     return not _INITIATORS.keys().isdisjoint(feedback)

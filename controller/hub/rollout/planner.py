@@ -20,7 +20,7 @@ from controller.hub.fleet import is_offline
 from controller.hub.placement import Choice, Group
 from controller.hub.rollout.stages import Member, Step, decide
 from controller.hub.rollout.strategy import Strategy
-from controller.hub.rollout.versions import Progress, Stage, Version, latest, pin, selects_alike
+from controller.hub.rollout.versions import Progress, Stage, Version, latest, pin_shared
 from controller.hub.templates import as_sent
 from controller.hub.variables import for_cluster
 from controller.hub.work import Content, Work
@@ -175,12 +175,10 @@ class Planner:
             with suppress(LabelMissing):
                 content = self.copies.content(stage.version.pinned, cluster, work)
                 return content._replace(stage=stage, progress=work.content.progress)
-        content, version = self.copies.with_new_controls(work, may_lift=True), self.version
-        if not stage and selects_alike(copy := content.copy, version.template):
-            # It dates from before the strategy. Left unpinned, it would take the next push at once.
-            pinned = pin(copy, version.pins)
-            if not selects_alike(pinned, copy):
-                return content._replace(copy=as_sent(pinned, copy), asks_for_feedback=True)
+        content = self.copies.with_new_controls(work, may_lift=True)
+        # If it dates from before the strategy and stayed unpinned, it would take the next push.
+        if not stage and (pinned := pin_shared(content.copy, self.version)):
+            return content._replace(copy=as_sent(pinned, content.copy), asks_for_feedback=True)
         return content
 
     def _start(self, name: str) -> None:

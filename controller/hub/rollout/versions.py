@@ -132,8 +132,15 @@ def pin(template: Template, pins: Pins) -> Template:
     return msgspec.structs.replace(template, annotations=annotations, spec=spec)
 
 
-def selects_alike(one: Template, other: Template) -> bool:
-    """Whether both take the same revisions from the same Channels."""
+def pin_shared(earlier: Template, version: Version) -> Template | None:
+    """Pin each source of an earlier template that the version follows alike, if there is one."""
+    is_shared = _selects_alike(earlier, version.template)
+    pinned = pin(earlier, version.pins if is_shared else Pins("", "", version.values))
+    return None if _selects_alike(pinned, earlier) and pinned.spec == earlier.spec else pinned
+
+
+def _selects_alike(one: Template, other: Template) -> bool:
+    """Whether both take the same revision from the same Channel, apart from values Channels."""
 
     def selection(template: Template) -> list[object]:
         spec, wanted = template.spec, Fields(template.spec).at("packageFilter")
@@ -142,7 +149,6 @@ def selects_alike(one: Template, other: Template) -> bool:
             *map(spec.get, ("channel", "secondaryChannel", "name")),
             wanted.text("version"),
             wanted.at("annotations").text("digest"),
-            {(item["channel"], _ref_of(item)) for _, item in values_in_channels(spec)},
         ]
 
     return selection(one) == selection(other)

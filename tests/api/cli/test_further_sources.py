@@ -67,9 +67,10 @@ def test_a_change_to_the_repository_of_the_values_is_reviewed(run, start, git, t
     # A working copy needs no Secret of its Channel.
     for body in bodies[:2]:
         body["channels"][1]["spec"]["secretRef"] = {"name": "absent"}
-    for given, values in [(bodies[:2], ["new", "new"]), (bodies[3:4], ["old"])]:
-        printed = run("resolve", given, "--local", clone.path, "--cluster-admin")
-        assert [item["data"]["v"] for item in yaml.safe_load_all(printed)][:1] == values[:1]
+    for body, value in [(bodies[0], "new"), (bodies[1], "new"), (bodies[3], "old")]:
+        assert yaml.safe_load(run("resolve", [body], "--local", clone.path))["data"] == {"v": value}
+    printed = run("diff", bodies[2:4], "--from", "main", "--to", "feature", "-o", "json")
+    assert "it is pinned to a tag or commit" in printed
     assert run("explain", bodies[2:], "--reads", "pinned.yaml") == "team/pinned\n"
 
 
@@ -82,6 +83,24 @@ def test_a_chart_and_its_values_in_one_repository_are_reviewed_together(run, sta
     assert "RemoteBaseNotCompared" not in printed
 
 
+def test_revisions_that_the_values_have_too_hide_no_change_to_the_chart(run, start, git):
+    charts, config = start(ChartServer), git.repository({"prod.yaml": "v: old"})
+    for version, value in {"1.0.0": "old", "1.1.0": "new"}.items():
+        charts.publish(chart(version=version, template=cm("web", value)))
+        config.tag(version)
+    body = taking_values(charts, config, "prod", "main", spec={"name": "web"})
+    for target in (("--to", "1.1.0"), ()):
+        printed = run("diff", [body], "--from", "1.0.0", *target, "-o", "json", status=1)
+        assert outcomes(printed)["prod"][-1] == "+  v: new"
+
+    repo = start(GitServer).repository(under("web", chart()))
+    for source in (repo, config):
+        source.commit({"README.md": "text"}, "feature")
+    body = taking_values(repo, config, "prod", at={"git-path": "web", "git-branch": "feature"})
+    printed = run("diff", [body], "--from", "main", "--to", "feature", "-o", "json")
+    assert [it["code"] for it in json.loads(printed)["warnings"]] == ["OnlyValuesCompared"]
+
+
 def test_a_tag_range_does_not_follow_a_branch(run, git, tmp_path):
     repo = git.repository({"a.yaml": cm("a", "old")})
     repo.tag("v1.0.0")
@@ -91,10 +110,16 @@ def test_a_tag_range_does_not_follow_a_branch(run, git, tmp_path):
         "diff", [ranged, plain], "--from", "main", "--to", "feature", "-o", "json", status=1
     )
     assert outcomes(printed)["app"] == ("skipped",)
-    printed = run("diff", [ranged], "--from", "v1.0.0", "--to", "v1.1.0", "-o", "json", status=1)
-    assert outcomes(printed) == {"app": ("changed", "a.yaml", "+  v: new")}
+    bodies = [ranged, plain, repo.request(name="later", at={"git-tag-range": "^2"})]
+    found = outcomes(
+        run("diff", bodies, "--from", "v1.0.0", "--to", "v1.1.0", "-o", "json", status=1)
+    )
+    assert (found["app"], found["later"]) == (("changed", "a.yaml", "+  v: new"), ("skipped",))
     (clone := Clone.of(repo.url, tmp_path)).write({"a.yaml": cm("a", "edited")})
     assert yaml.safe_load(run("resolve", [ranged], "--local", clone.path))["data"] == {"v": "old"}
+    bad = as_yaml(repo.request(name="bad", at={"git-tag-range": "not one"})) + as_yaml(plain)
+    done = run_command(tmp_path, "resolve", "-f", "-", "--local", clone.path, stdin=bad)
+    assert "team/bad: InvalidRequest: the annotation git-tag-range" in done.stderr
 
 
 def test_artifacts_are_compared_and_previewed(run, start, tmp_path):

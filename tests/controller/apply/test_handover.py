@@ -9,7 +9,8 @@ import pytest
 
 from tests.controller.apply.monorepo import BROKEN, OFF, PVC, RELEASE, move, pair
 from tests.controller.harness import App, binding, claim, crd, deployment, hook, job, manifest, text
-from tests.support.objects import OCM, chart, cm, under
+from tests.servers.charts import ChartServer
+from tests.support.objects import OCM, chart, cm, overriding, under, with_channel
 from tests.support.programs import eventually
 
 pytestmark = pytest.mark.slow
@@ -50,6 +51,35 @@ def test_the_other_gets_it_first_from_another_repository(site, git, kind, meanwh
     a.sync()
     b.expect()
     assert a.identity(PVC, "data") == (uid, b.key)
+
+
+def test_one_commit_to_a_values_channel_moves_an_object(site, git, start):
+    charts = start(ChartServer)
+    optional = "{{ if .Values.has }}\n---\n" + cm("shared") + "{{ end }}\n"
+    charts.publish(chart(template=cm("{{ .Values.own }}") + optional))
+    charts.publish(chart("other"))
+    config = git.repository({"a.yaml": "{own: a, has: true}", "b.yaml": "{own: b}"})
+
+    def spec(file, ref, name="web"):
+        item = {"valuesFile": file, "channel": "config", "ref": ref}
+        return {"name": name} | overriding(item, chart=name)
+
+    def look_up(file, ref):
+        """Renew the pin of the values, and not that of the chart, through a third Subscription."""
+        body = charts.request(spec=spec(file, ref, "other"))
+        site.service.resolve(with_channel(body, config.request()))
+
+    a = site.tenant()
+    a.add_channel(config)
+    a.subscribe(charts, spec=spec("a.yaml", "main")).expect()
+    (b := a.beside("b")).subscribe(charts, spec=spec("b.yaml", "")).expect()
+    site.service.resolve(charts.request(spec={"name": "web"}))
+    look_up("b.yaml", "")
+    uid, _ = a.identity("ConfigMap", "shared")
+    config.commit({"a.yaml": "{own: a}", "b.yaml": "{own: b, has: true}"})
+    look_up("a.yaml", "main")
+    eventually(lambda: a.identity("ConfigMap", "shared") != (uid, a.key))
+    assert a.identity("ConfigMap", "shared") == (uid, b.key)
 
 
 def test_two_tenants_swap_objects_in_one_commit(site, git):

@@ -443,6 +443,17 @@ def test_a_values_channel_is_pinned_and_only_a_file_that_some_copy_reads_is_news
     app.fails("InvalidRollout", "packageOverrides[0].ref cannot hold a variable")
 
 
+def test_a_strategy_that_comes_with_a_values_channel_pins_those_who_wait(hub, git, start):
+    repo, app = git.repository(under("app", chart())), hub.admin()
+    app.add_channel(start(GitServer).repository({"prod.yaml": "v: 1"}))
+    app.subscribe(repo, named("a", "b"), at={"git-path": "app"}).placed_on("a", "b")
+    strategy = {f"{OCM}/rollout": progressive(maxConcurrency=1)["rollout"]}
+    app.edit(overriding({"valuesFile": "prod.yaml", "channel": "config"}), annotations=strategy)
+    app.propagated("a (Progressing)")
+    eventually(lambda: at(app, repo.head()) == "ab")
+    assert "packageOverrides" not in app.copies["b"]["spec"]
+
+
 def test_a_bucket_is_not_pinned_but_edits_are_staged(hub, start):
     bucket, app = start(BucketServer), hub.admin()
     bucket.put({"a.yaml": cm("a")})

@@ -218,11 +218,13 @@ def test_a_cluster(fleet, git, check, run, readers, tmp_path):
     pinned = overrides({"path": "repo.version", "value": "0.9.0"}) | watched
     old = deployed(east.tenant(), "blocker OverrideIgnored", source=charts, objects=[], spec=pinned)
     old.install("web", files)
-    at, spec = {"git-desired-commit": charts.head()}, overrides() | watched
-    old = deployed(
-        east.tenant(), "blocker ChartMovesBack", source=charts, objects=[], at=at, spec=spec
-    )
-    old.install("web", files_of(config("web", v="newer")))
+    charts.tag("v1.0.0")
+    spec = overrides() | watched
+    for at in ({"git-desired-commit": charts.head()}, {"git-tag-range": "^1"}):
+        old = deployed(
+            east.tenant(), "blocker ChartMovesBack", source=charts, objects=[], at=at, spec=spec
+        )
+        old.install("web", files_of(config("web", v="newer")))
     # The name of its object is a secret value.
     hidden, named_by = east.tenant(), git.repository(files_of(config("{{ .Values.v }}")), "named")
     hidden.create(secret("values", {"values.yaml": f"v: {PASSWORD}"}))

@@ -251,7 +251,7 @@ def test_bad_input_names_the_field_and_the_cause(service, ask):
         (
             merging(MAP | {"metadata": {"name": "web", "labels": None}}),
             "InvalidRequest",
-            "each key",
+            "to null",
         ),
         (setting("/channelFetcherNotes", {"0": 1}, **MAPS), "RenderFailed", "a whole object"),
         ({"path": "values.yaml"}, "InvalidManifest", "values.yaml in item 1 of patches must be"),

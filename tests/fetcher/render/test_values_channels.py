@@ -6,7 +6,7 @@ from tests.servers.bucket import BucketServer
 from tests.servers.charts import ChartServer
 from tests.servers.git import GitServer
 from tests.support.holding import hold, hold_on, value_in
-from tests.support.objects import basic, chart, cm, overriding, with_channel
+from tests.support.objects import basic, chart, cm, overriding, under, with_channel
 from tests.support.web import Reply
 
 ITEM = {"valuesFile": "envs/prod.yaml", "channel": "team/config"}
@@ -143,3 +143,20 @@ def test_bad_input_names_the_field_and_the_cause(service, ask, config):
     ]:
         detail = service.refusal(ask(ITEM | changes), code)
         assert all(word in detail for word in words), detail
+
+
+@pytest.mark.parametrize("ahead", [{"git-branch": "main"}, {}])
+def test_a_chart_and_its_values_on_one_branch_are_read_at_one_commit(service, git, ahead):
+    def files(key):
+        template = cm("web", f"{{{{ .Values.{key} }}}}")
+        return under("web", chart(template=template)) | {"envs/prod.yaml": f"{key}: {key}"}
+
+    repo = git.repository(files("old"))
+    body = repo.request(spec=overriding(ITEM), at={"git-path": "web", "git-branch": "main"})
+    body = with_channel(body, repo.request())
+    assert service.resolve(body).data == {"web": "old"}
+    commit = repo.commit(files("new"))
+    service.resolve(repo.request(name="other", at={"git-path": "web"} | ahead))
+    answer = service.resolve(body | {"maxAgeSeconds": 600})
+    assert answer.data == {"web": "new"}
+    assert answer["source"]["revision"] == answer["source"]["values"][0]["revision"] == commit

@@ -397,6 +397,17 @@ def test_a_copy_that_changes_its_namespace_leaves_the_apps_resources(new):
     app.east.patch("Application", app.name, {"metadata": {"finalizers": None}})
 
 
+def test_a_sync_that_was_refused_follows_the_copy_to_another_namespace(fleet, new):
+    app, elsewhere = new(finalizers=[CASCADE]).create(), fleet["east"].tenant()
+    eventually(lambda: app.works and app.works[0].get("status"))
+    app.edit({"project": "refused"}, operation={"sync": {"revision": "v2"}})
+    app.has("PullError", "east has refused it")
+    eventually(lambda: "operation" not in app.stored)
+    app.edit({"project": "default"}, annotations={APP_NAMESPACE: elsewhere.namespace})
+    moved = eventually(lambda: elsewhere.get("Application", app.name))
+    assert moved["operation"]["sync"] == {"revision": "v2"}
+
+
 def test_the_status_comes_back(hub, new):
     theirs = {"type": "OrphanedResourceWarning", "message": "from another controller"}
     app = new().create(status={"conditions": [theirs]})
