@@ -84,10 +84,15 @@ class PullWriter:
                 f"an edit waits for the end of the sync on {work.cluster}"
             )
             return False
-        return not work.copy or key_of(work.copy) == key_of(copy) or await self._may_move(work)
+        is_moved = work.copy and key_of(work.copy) != key_of(copy)
+        return not is_moved or await self._may_move(work, copy["spec"])
 
-    async def _may_move(self, work: PullWork) -> bool:
+    async def _may_move(self, work: PullWork, spec: Manifest) -> bool:
         """The work agent deletes a copy that changes its namespace. Its resources must stay."""
+        if work.awaits_finalizers and work.refusal and work.copy.get("spec") != spec:
+            # The finalizers go only with a spec that the cluster accepts.
+            await self._context.update(work, {"/spec/workload/manifests/0/spec": spec})
+            return False
         # The work loses its operation with the finalizers, so the Application holds it again.
         lost = work.may_have_copy and pull_work.argo_finalizers(work.copy) and work.unsent_operation
         if lost and not self._application.manifest.get("operation"):
