@@ -7,6 +7,8 @@ from tests.servers.git import git as run_git
 from tests.support.objects import as_yaml, chart, cm, under
 from tests.support.service import run_command
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     "base/kustomization.yaml": "resources: [cm.yaml]",
     "base/cm.yaml": cm("base"),

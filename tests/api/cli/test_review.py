@@ -16,6 +16,8 @@ from tests.support import programs
 from tests.support.objects import as_yaml, basic, chart, cm, secret, under
 from tests.support.service import COMMAND, environment
 
+pytestmark = pytest.mark.slow
+
 ROLLME = cm("roll") + "  rollme: {{ randAlpha 12 }}\n"
 DO_NOT_DELETE = "apps.open-cluster-management.io/do-not-delete"
 
@@ -122,7 +124,6 @@ def test_placements_of_one_name_in_two_namespaces_are_not_the_same(mono):
     assert [removal["movesTo"] for removal in removals] == ["prod/near", None]
 
 
-@pytest.mark.slow
 def test_neither_a_pin_nor_a_preview_hides_a_change(mono):
     base = mono.repo.head()
     mono.change({"plain/a.yaml": None})
@@ -141,7 +142,6 @@ def test_neither_a_pin_nor_a_preview_hides_a_change(mono):
     assert found == {"plain": "changed", "preview": "skipped", "pinned": "skipped"}
 
 
-@pytest.mark.slow
 def test_only_those_that_follow_the_changed_branch_are_compared(mono, start):
     mono.repo.tag("v1")
     mono.repo.set_ref("refs/heads/release", mono.repo.head())
@@ -199,7 +199,6 @@ def test_a_name_that_only_a_clone_has_is_explained(mono):
     assert "read from the server" in mono.diff("--to=main", old="origin/main").stderr
 
 
-@pytest.mark.slow
 def test_an_app_that_fails_is_named_and_the_others_are_shown(mono):
     mono.repo.commit({"old/a.yaml": cm("old") + "["})
     mono.subscribe("nowhere")
@@ -334,7 +333,6 @@ def test_markdown_fits_a_comment_and_keeps_the_summary(mono):
     assert shown.endswith("with 400 deletions.**\n")
 
 
-@pytest.mark.slow
 def test_a_working_copy_is_reviewed_before_it_is_committed(mono, tmp_path):
     mono.repo.tag("v1")
     mono.subscribe("tagged", at={"git-path": "plain", "git-tag": "v1"})
@@ -360,7 +358,6 @@ def test_a_working_copy_is_reviewed_before_it_is_committed(mono, tmp_path):
         assert (done.returncode, option[0] in done.stderr) == (2, True)
 
 
-@pytest.mark.slow
 def test_the_docs_ci_job(start, tmp_path):
     server = start(GitServer, authorization=basic("x-access-token", "token"))
     repo = server.repository()

@@ -12,6 +12,8 @@ from tests.support.objects import as_yaml, chart, cm
 from tests.support.programs import free_port
 from tests.support.service import COMMAND, environment, run_command
 
+pytestmark = pytest.mark.slow
+
 
 def commands(group, prefix=()):
     yield prefix

@@ -13,6 +13,8 @@ from tests.support.programs import eventually
 from tests.support.service import Service
 from tests.support.web import Reply, trust
 
+pytestmark = pytest.mark.slow
+
 APP = {"app.yaml": cm("app")}
 LOGIN = {"user": "ann", "accessToken": "s3cret"}
 HEADER = basic("ann", "s3cret")
@@ -332,7 +334,6 @@ def test_without_that_command_the_lfs_server_is_guessed(start_service, start):
     assert "https://127.0.0.1/app.git/info/lfs/objects/batch" in detail
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("configured", [False, True], ids=["guessed", "lfsconfig"])
 def test_git_lfs_asks_the_same_and_checks_out_the_same(service, start, lfs, tmp_path, configured):
     lfs.storage, lfs.action = start(LfsServer), {"header": {"X-Key": "1"}}

@@ -16,6 +16,8 @@ from tests.support.programs import eventually
 from tests.support.service import Service
 from tests.support.web import Reply
 
+pytestmark = pytest.mark.slow
+
 FILE_LIMIT = 300_000
 APP = {"app/app.yaml": cm("app")}
 

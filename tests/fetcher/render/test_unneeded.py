@@ -20,6 +20,8 @@ from tests.support import programs
 from tests.support.objects import chart, cm, under
 from tests.support.web import Reply
 
+pytestmark = pytest.mark.slow
+
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 3\n"
 BROKEN = {
     "lfs": ("img/icon.png", POINTER),
