@@ -181,7 +181,8 @@ class SubscriptionObject:
 
 def override_items(spec: Manifest) -> Iterator[tuple[str, Manifest]]:
     """Each item of `packageOverrides`, with its place. The CRD lets them have any shape."""
-    for outer, package in enumerate(spec.get("packageOverrides") or []):
+    packages = spec.get("packageOverrides")
+    for outer, package in enumerate(packages if isinstance(packages, list) else []):
         items = package.get("packageOverrides") if isinstance(package, dict) else None
         for inner, item in enumerate(items if isinstance(items, list) else []):
             if isinstance(item, dict):

@@ -13,16 +13,27 @@ from tests.support.sources import KINDS, Source
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
+_LONG = (
+    "tests/ship/",
+    "tests/release/",
+    "tests/docs/test_hub_tutorial",
+    "tests/controller/hub/test_real_hub",
+    "tests/controller/hub/test_set_up",
+    "tests/controller/agent/test_hub_addon",
+    "tests/controller/agent/test_moves",
+    "tests/controller/agent/test_ocm.py",
+)
+
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     """Start the longest of the slow files first, so that no worker is left alone with one.
 
-    Those in ship/ have few tests, but build a wheel or an image. Of the others, size tells.
+    Some have few tests, but build a wheel or an image, or set up clusters. Of the rest, size tells.
     """
     if config.getoption("markexpr") == "slow":
         sizes = Counter(item.path for item in items)
-        items.sort(key=lambda item: (item.path.parent.name != "ship", -sizes[item.path]))
+        items.sort(key=lambda item: (not item.nodeid.startswith(_LONG), -sizes[item.path]))
 
 
 @pytest.fixture

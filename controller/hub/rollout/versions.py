@@ -119,9 +119,9 @@ def pin(template: Template, pins: Pins) -> Template:
         annotations = {k: v for k, v in annotations.items() if k not in (TAG, TAG_RANGE)}
         annotations[COMMIT] = pins.revision
     elif pins.source_type == "helmrepo":
-        wanted = spec["packageFilter"] = spec.get("packageFilter") or {}
+        wanted = spec["packageFilter"] = _map(spec.get("packageFilter"))
         if pins.revision.startswith("sha256:"):
-            wanted["annotations"] = (wanted.get("annotations") or {}) | {"digest": pins.revision}
+            wanted["annotations"] = _map(wanted.get("annotations")) | {"digest": pins.revision}
         else:
             wanted["version"] = _exactly(pins.revision)
     commits = {(parse_key(channel), ref): commit for channel, ref, commit in pins.values}
@@ -156,6 +156,11 @@ def _selects_alike(one: Template, other: Template) -> bool:
 
 def latest(versions: Iterable[Version | None]) -> Version | None:
     return max(filter(None, versions), key=lambda version: version.order, default=None)
+
+
+def _map(value: object) -> Manifest:
+    """A cluster can edit the copy in its work into any shape."""
+    return value if isinstance(value, dict) else {}
 
 
 def _ref_of(item: Manifest) -> str:
