@@ -4,6 +4,8 @@ READY := .venv/installed
 INSTALL := $(BIN)/pip install -q --disable-pip-version-check -c constraints.txt
 export AWS_EC2_METADATA_DISABLED := true
 export FETCHER_TOOLS_DIR := $(CURDIR)/.tools/pinned
+# The tests start Python hundreds of times, and each start would compile the same modules again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-all lint bench bench-reconciler bench-hub soak fuzz generated constraints
 

@@ -11,6 +11,9 @@ import trustme
 
 from tests.support import programs
 
+# A server that has just started spends much of its processor time on collecting garbage.
+_THRIFTY = {"GOGC": "800", "GOMEMLIMIT": "700MiB"}
+
 
 def kube_programs():
     return programs.installed("kube", "kubernetes-server=1.34", "kubernetes-client=1.34", "etcd")
@@ -170,7 +173,9 @@ class Kube(ExitStack):
 
     def _run(self, stack, name, *arguments):
         log = self.folder / f"{name}.log"
-        return stack.enter_context(programs.running([self._bin / name, *arguments], log, env={}))
+        return stack.enter_context(
+            programs.running([self._bin / name, *arguments], log, env=_THRIFTY)
+        )
 
     def _log(self, name):
         return (self.folder / f"{name}.log").read_text(errors="replace")
